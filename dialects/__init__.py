@@ -1,0 +1,1 @@
+"""The `mx` dialect, its layouts, and the hardware tables that they derive from."""

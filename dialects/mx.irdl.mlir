@@ -1,0 +1,121 @@
+// The mx dialect. This file fixes each op's arity and the kinds of its operands; verify.py holds
+// the rules that relate shapes, types and encodings. docs/dialect.md is the reference.
+irdl.dialect @mx {
+  // Each attribute wraps one dictionary of named fields.
+  irdl.attribute @blocked {
+    %fields = irdl.base "#builtin.dictionary"
+    irdl.parameters(fields: %fields)
+  }
+  irdl.attribute @wmma {
+    %fields = irdl.base "#builtin.dictionary"
+    irdl.parameters(fields: %fields)
+  }
+  irdl.attribute @dot_operand {
+    %fields = irdl.base "#builtin.dictionary"
+    irdl.parameters(fields: %fields)
+  }
+  irdl.attribute @shared {
+    %fields = irdl.base "#builtin.dictionary"
+    irdl.parameters(fields: %fields)
+  }
+  irdl.attribute @global {
+    %fields = irdl.base "#builtin.dictionary"
+    irdl.parameters(fields: %fields)
+  }
+  irdl.attribute @schedule {
+    %fields = irdl.base "#builtin.dictionary"
+    irdl.parameters(fields: %fields)
+  }
+
+  // Graph level: whole operands.
+
+  irdl.operation @read {
+    %array = irdl.base "!builtin.memref"
+    %value = irdl.base "!builtin.tensor"
+    irdl.operands(array: %array)
+    irdl.results(value: %value)
+  }
+  irdl.operation @matmul {
+    %a = irdl.base "!builtin.tensor"
+    %b = irdl.base "!builtin.tensor"
+    %product = irdl.base "!builtin.tensor"
+    irdl.operands(a: %a, b: %b)
+    irdl.results(product: %product)
+  }
+  irdl.operation @write {
+    %value = irdl.base "!builtin.tensor"
+    %array = irdl.base "!builtin.memref"
+    irdl.operands(value: %value, array: %array)
+  }
+
+  // Both levels.
+
+  irdl.operation @guard {
+    %array = irdl.base "!builtin.memref"
+    %condition = irdl.is i1
+    irdl.operands(array: %array, condition: %condition)
+    irdl.results(guarded: %array)
+  }
+  irdl.operation @broadcast {
+    %source = irdl.any
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+  }
+
+  // Tile level: tensors whose encoding says which lane holds what.
+
+  irdl.operation @load {
+    %array = irdl.base "!builtin.memref"
+    %index = irdl.is index
+    %tile = irdl.base "!builtin.tensor"
+    irdl.operands(array: %array, origin: variadic %index)
+    irdl.results(tile: %tile)
+  }
+  irdl.operation @store {
+    %tile = irdl.base "!builtin.tensor"
+    %array = irdl.base "!builtin.memref"
+    %index = irdl.is index
+    irdl.operands(tile: %tile, array: %array, origin: variadic %index)
+  }
+  irdl.operation @dot {
+    %a = irdl.base "!builtin.tensor"
+    %b = irdl.base "!builtin.tensor"
+    %c = irdl.base "!builtin.tensor"
+    %d = irdl.base "!builtin.tensor"
+    irdl.operands(a: %a, b: %b, c: %c)
+    irdl.results(d: %d)
+  }
+  irdl.operation @convert_layout {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+  }
+  irdl.operation @reduce {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %axis = irdl.base "#builtin.integer"
+    %kind = irdl.base "#builtin.string"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+    irdl.attributes {"axis" = %axis, "kind" = %kind}
+  }
+  irdl.operation @lds_alloc {
+    %buffer = irdl.base "!builtin.memref"
+    irdl.results(buffer: %buffer)
+  }
+  irdl.operation @lds_load {
+    %buffer = irdl.base "!builtin.memref"
+    %tile = irdl.base "!builtin.tensor"
+    irdl.operands(buffer: %buffer)
+    irdl.results(tile: %tile)
+  }
+  irdl.operation @lds_store {
+    %tile = irdl.base "!builtin.tensor"
+    %buffer = irdl.base "!builtin.memref"
+    irdl.operands(tile: %tile, buffer: %buffer)
+  }
+  irdl.operation @barrier {
+  }
+}

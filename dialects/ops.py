@@ -1,0 +1,223 @@
+"""Builders for the dialect's ops and the control flow around them, at the insertion point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import mlir.dialects.scf as scf
+from mlir import ir
+
+from mxir.dialects.attributes import (
+    attribute_of,
+    element_of,
+    tile_type,
+    to_attribute,
+    to_type,
+)
+from mxir.dialects.elements import F32, Element
+from mxir.dialects.encodings import Distributed
+from mxir.dialects.expr import Expr, create, emit
+from mxir.dialects.types import ArrayType, LdsType, TileType
+
+Index = Expr | int
+
+# Attributes that the passes read.
+TARGET = "mx.target"
+KERNEL = "mx.kernel"
+SCHEDULE = "mx.schedule"
+PREFETCH = "mx.prefetch"
+WAVES = "mx.waves"
+NAME = "mx.name"
+
+GRAPH_OPS = ("mx.read", "mx.matmul", "mx.write")
+
+EDGES = ("zero", "any", "none")
+"""What a load gives past the end of an axis: zeros, any values, or it never comes near it."""
+
+REDUCTIONS = ("add", "mul", "min", "max")
+
+
+def is_elementwise(op: ir.Operation) -> bool:
+    return op.name.startswith(("arith.", "math.")) or op.name == "tensor.bitcast"
+
+
+def kernel_function(
+    name: str, parameters: Mapping[str, ArrayType | Element | str]
+) -> tuple[ir.Operation, ir.Block]:
+    """An empty kernel and its body, which still needs its `func.return`."""
+    types = [to_type(parameter) for parameter in parameters.values()]
+    attributes = {
+        "sym_name": ir.StringAttr.get(name),
+        "function_type": ir.TypeAttr.get(ir.FunctionType.get(types, [])),
+        "arg_attrs": to_attribute([{NAME: name} for name in parameters]),
+        KERNEL: ir.UnitAttr.get(),
+    }
+    function = ir.Operation.create("func.func", attributes=attributes, regions=1).operation
+    return function, function.regions[0].blocks.append(*types)
+
+
+def index(value: Index) -> ir.Value:
+    return Expr.of("index", value).value
+
+
+def workgroup_id(axis: str) -> Expr:
+    dimension = ir.Attribute.parse(f"#gpu<dim {axis}>")
+    return Expr(emit("gpu.block_id", [], to_type("index"), dimension=dimension))
+
+
+def size(array: ir.Value, axis: int) -> Expr:
+    axis %= ir.MemRefType(array.type).rank
+    return Expr(emit("memref.dim", [array, index(axis)], to_type("index")))
+
+
+def read(array: ir.Value) -> ir.Value:
+    memref = ir.MemRefType(array.type)
+    return emit("mx.read", [array], ir.RankedTensorType.get(memref.shape, memref.element_type))
+
+
+def matmul(a: ir.Value, b: ir.Value, accumulator: Element, parts: int = 1) -> ir.Value:
+    """With several `parts` of K, their products lie along a new first axis."""
+    shape = [parts] * (parts > 1) + [*ir.ShapedType(a.type).shape[:-1], ir.ShapedType(b.type).shape[-1]]
+    return emit("mx.matmul", [a, b], ir.RankedTensorType.get(shape, to_type(accumulator)))
+
+
+def sum_of_parts(parts: ir.Value) -> ir.Value:
+    type_ = ir.RankedTensorType(parts.type)
+    total = ir.RankedTensorType.get(type_.shape[1:], type_.element_type)
+    return emit("mx.reduce", [parts], total, axis=0, kind="add")
+
+
+def write(value: ir.Value, array: ir.Value) -> None:
+    create("mx.write", [value, array])
+
+
+def guard(array: ir.Value, condition: Expr) -> ir.Value:
+    return emit("mx.guard", [array, condition.value], array.type)
+
+
+def broadcast(source: ir.Value, result: ir.Type | TileType) -> ir.Value:
+    return emit("mx.broadcast", [source], to_type(result))
+
+
+def load(
+    array: ir.Value,
+    origin: Sequence[Index],
+    shape: tuple[int, ...],
+    encoding: Distributed,
+    edges: Sequence[str] | None = None,
+) -> ir.Value:
+    tile = to_type(TileType(shape, element_of(array.type), encoding))
+    return emit("mx.load", [array, *map(index, origin)], tile, edges=edges)
+
+
+def edges_of(load: ir.Operation) -> tuple[str, ...]:
+    rank = ir.ShapedType(load.results[0].type).rank
+    return attribute_of(load, "edges", ("zero",) * rank)  # type: ignore[no-any-return]
+
+
+def store(tile: ir.Value, array: ir.Value, origin: Sequence[Index]) -> None:
+    create("mx.store", [tile, array, *map(index, origin)])
+
+
+def dot(a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
+    return emit("mx.dot", [a, b, c], c.type)
+
+
+def convert_layout(tile: ir.Value, encoding: Distributed) -> ir.Value:
+    result = replace(tile_type(tile.type), encoding=encoding)
+    return emit("mx.convert_layout", [tile], to_type(result))
+
+
+def reduce(tile: ir.Value, axis: int, kind: str) -> ir.Value:
+    source = tile_type(tile.type)
+    result = replace(source, shape=(*source.shape[:axis], 1, *source.shape[axis + 1 :]))
+    return emit("mx.reduce", [tile], to_type(result), axis=axis, kind=kind)
+
+
+def lds_alloc(buffer: LdsType) -> ir.Value:
+    return emit("mx.lds_alloc", [], to_type(buffer))
+
+
+def lds_load(buffer: ir.Value, tile: TileType, at: Sequence[int] | None = None) -> ir.Value:
+    return emit("mx.lds_load", [buffer], to_type(tile), at=at)
+
+
+def lds_store(tile: ir.Value, buffer: ir.Value, at: Sequence[int] | None = None) -> None:
+    create("mx.lds_store", [tile, buffer], at=at)
+
+
+def lds_origin(access: ir.Operation) -> tuple[int, ...]:
+    rank = ir.ShapedType(access.operands[-1].type).rank
+    return attribute_of(access, "at", (0,) * rank)  # type: ignore[no-any-return]
+
+
+def barrier() -> None:
+    create("mx.barrier")
+
+
+def convert(value: Expr, element: Element) -> Expr:
+    """`value` in another element type: rounded to nearest even, or wrapped, if that is narrower."""
+    source = element_of(value.type)
+    if source == element:
+        return value
+    if source.is_float and element.is_float:
+        if source.bits == element.bits:
+            return convert(value.cast("arith.extf", F32), element)
+        return value.cast("arith.extf" if source.bits < element.bits else "arith.truncf", element)
+    if element.is_float:
+        signless = value.cast("tensor.bitcast", f"i{source.bits}")
+        is_unsigned = source.is_unsigned or source.bits == 1
+        return signless.cast("arith.uitofp" if is_unsigned else "arith.sitofp", element)
+    # `arith` knows only signless integers.
+    if source.is_float:
+        name = "arith.fptoui" if element.is_unsigned else "arith.fptosi"
+    else:
+        value = value.cast("tensor.bitcast", f"i{source.bits}")
+        widening = "arith.extui" if source.is_unsigned or source.bits == 1 else "arith.extsi"
+        name = widening if source.bits < element.bits else "arith.trunci"
+    return value.cast(name, f"i{element.bits}").cast("tensor.bitcast", element)
+
+
+def retyped_copy(
+    op: ir.Operation, operands: Sequence[ir.Value], results: Sequence[ir.Type]
+) -> ir.Operation:
+    """`op`, which has no regions, on other operands and with other result types."""
+    attributes = {name: op.attributes[name] for name in op.attributes}
+    return ir.Operation.create(op.name, list(results), list(operands), attributes).operation
+
+
+def loop(
+    start: Index,
+    stop: Index,
+    step: Index,
+    initial: Sequence[ir.Value],
+    trip: Callable[[Expr, list[ir.Value]], Sequence[ir.Value]],
+    prefetch: bool = False,
+) -> list[ir.Value]:
+    """An `scf.for`. `trip` takes the counter and the carried values, and gives the next ones."""
+    op = scf.ForOp(index(start), index(stop), index(step), list(initial))
+    if prefetch:
+        op.attributes[PREFETCH] = ir.UnitAttr.get()
+    with ir.InsertionPoint(op.body):
+        create("scf.yield", trip(Expr(op.induction_variable), list(op.inner_iter_args)))
+    return list(op.results)
+
+
+def when(
+    condition: Expr,
+    then: Callable[[], Sequence[ir.Value] | None],
+    otherwise: Sequence[ir.Value] = (),
+) -> list[ir.Value]:
+    """An `scf.if` that gives the values of `then`, or else `otherwise`."""
+    op = scf.IfOp(condition.value, [value.type for value in otherwise], has_else=bool(otherwise))
+    with ir.InsertionPoint(op.then_block):
+        create("scf.yield", then() or ())
+    if otherwise:
+        with ir.InsertionPoint(op.else_block):
+            create("scf.yield", otherwise)
+    return list(op.results)
+
+
+def set_attribute(op: ir.Operation, name: str, value: object) -> None:
+    op.attributes[name] = to_attribute(value)

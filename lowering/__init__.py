@@ -1,0 +1,1 @@
+"""Schedules, passes and pipelines: from `mx.matmul` to the LLVM dialect."""

@@ -1,0 +1,67 @@
+"""The encodings that `mx-tile` gives its tiles."""
+
+from __future__ import annotations
+
+import math
+
+from mxir.dialects.elements import Element
+from mxir.dialects.encodings import Blocked, DotOperand, Wmma
+from mxir.dialects.targets import Target
+from mxir.dialects.types import ACCESS_BITS, ArrayType
+from mxir.lowering.schedule import Schedule
+
+_LANES_PER_CACHE_LINE = 8
+
+
+def _is_column_major(array: ArrayType) -> bool | None:
+    """`None` if the type does not say. A constant stride is a short one."""
+    rows, columns = (abs(stride) if stride else math.inf for stride in array.strides[-2:])
+    return None if rows == columns else rows < columns
+
+
+def matrix_result(schedule: Schedule, output: ArrayType, target: Target) -> Wmma:
+    """Puts a lane's registers along the contiguous axis if they form a run, else the lanes."""
+    plain = Wmma(target.wmma_version, schedule.waves)
+    has_runs = plain.layout(schedule.tile[:2], output.element).run_length(0) > 1
+    return Wmma(plain.version, plain.waves, transposed=has_runs != bool(_is_column_major(output)))
+
+
+def vector_result(schedule: Schedule, output: ArrayType, target: Target) -> Blocked:
+    """Square blocks, in which each operand that a lane reads serves the most FMAs."""
+    step = -1 if _is_column_major(output) else 1
+    lanes = (target.wave_size // _LANES_PER_CACHE_LINE, _LANES_PER_CACHE_LINE)[::step]
+    shares = zip(schedule.tile, schedule.waves, lanes, strict=False)
+    per_lane = tuple(min(4, size // (waves * count)) for size, waves, count in shares)
+    return Blocked(per_lane, lanes, schedule.waves, order=(1, 0)[::step])
+
+
+def dot_operand(index: int, parent: Wmma | Blocked, element: Element, depth: int) -> DotOperand:
+    """Narrow types get runs that span several instructions, so that reads from LDS stay wide."""
+    plain, widest = DotOperand(index, parent), min(ACCESS_BITS // element.bits, depth // 2)
+    is_narrow = isinstance(parent, Wmma) and plain.values_per_instruction(depth, element) < widest
+    return DotOperand(index, parent, k_width=widest) if is_narrow else plain
+
+
+def loaded_operand(
+    shape: tuple[int, int], k_axis: int, array: ArrayType, schedule: Schedule, target: Target
+) -> Blocked:
+    """Lanes read neighbouring pieces of memory, and each also holds a run along K for LDS."""
+    fast = {True: 0, False: 1, None: k_axis}[_is_column_major(array)]
+    slow = 1 - fast
+    lane_count, wave_count = target.wave_size, math.prod(schedule.waves)
+    share = max(1, math.prod(shape) // (lane_count * wave_count))
+    piece = ACCESS_BITS // array.element.bits
+
+    per_lane, lanes, waves = [1, 1], [1, 1], [1, 1]
+    # Keep a dword along K where that is the slow axis: narrower stores to LDS cost more than
+    # narrower loads from memory.
+    least_along_k = max(1, 32 // array.element.bits) if slow == k_axis else 1
+    per_lane[fast] = min(piece, max(1, share // least_along_k), shape[fast])
+    if slow == k_axis:
+        per_lane[slow] = min(piece, share // per_lane[fast], shape[slow])
+    lanes[fast] = min(shape[fast] // per_lane[fast], _LANES_PER_CACHE_LINE)
+    lanes[slow] = min(shape[slow] // per_lane[slow], lane_count // lanes[fast])
+    lanes[fast] = lane_count // lanes[slow]
+    waves[fast] = min(wave_count, max(1, shape[fast] // (per_lane[fast] * lanes[fast])))
+    waves[slow] = wave_count // waves[fast]
+    return Blocked(tuple(per_lane), tuple(lanes), tuple(waves), order=(fast, slow))

@@ -1,0 +1,88 @@
+"""The schedule that a problem gets when its user names none."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from mxir.dialects.layout import log2
+from mxir.dialects.targets import Target
+from mxir.lowering.multiplier import Multiplier
+from mxir.lowering.schedule import INSTRUCTION_SIZE, Schedule
+
+Tiling = tuple[tuple[int, int], tuple[int, int]]  # the tile's M and N, and the waves along them
+
+# From the most reuse to the most workgroups.
+_MATRIX_TILINGS: list[Tiling] = [((256, 128), (4, 2)), ((128, 64), (2, 2))]
+_VECTOR_TILINGS: list[Tiling] = [((128, 128), (4, 2))]
+_SMALL_SIDE = 64
+
+_MAX_SPLIT = 32
+_LEAST_K_OF_A_SPLIT = 512  # a shorter part would not pay for its trip through the workspace
+
+SUMMING_SCHEDULE = Schedule(tile=(16, 64, 16), waves=(1, 4))
+"""For the kernel that adds up the parts of a split."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    batch: int
+    m: int
+    n: int
+    k: int
+    multiplier: Multiplier
+    stored_bits: int  # of an element of the wider operand, in memory
+    products: int  # that one loop accumulates: four for complex numbers
+    has_wide_loads: bool
+
+
+def choose_schedule(work: Workload, target: Target) -> Schedule:
+    """The largest tile that the problem fills and that leaves two waves for every SIMD.
+
+    Failing that, a small tile that follows the problem's shape, and a split along a long K.
+    """
+    wanted = 2 * target.compute_units * target.simds_per_compute_unit
+
+    def waves_launched(schedule: Schedule, m: int = work.m) -> int:
+        return math.prod((work.batch, *schedule.tile_counts(m, work.n), *schedule.waves))
+
+    for tile, waves in _large_tilings(work):
+        schedule = Schedule((*tile, _depth(work, target)), waves)
+        if 2 * work.m > tile[0] and 2 * work.n > tile[1] and waves_launched(schedule) >= wanted:
+            return schedule
+
+    schedule = _small_schedule(work, target)
+    if 2 * waves_launched(schedule) > wanted:
+        return schedule
+    # Counted for one row of tiles, so that problems which differ only in M share their kernels.
+    useful = wanted // max(1, waves_launched(schedule, m=1))
+    parts = max(1, min(useful, work.k // _LEAST_K_OF_A_SPLIT, _MAX_SPLIT))
+    return replace(schedule, split_k=1 << log2(parts))
+
+
+def _large_tilings(work: Workload) -> list[Tiling]:
+    """Narrow loads need a register for each element, and leave too few for a large tile."""
+    if not work.has_wide_loads:
+        return []
+    if work.multiplier.uses_matrix_cores:
+        return _MATRIX_TILINGS
+    return _VECTOR_TILINGS if work.products * work.multiplier.accumulator.bits <= 32 else []
+
+
+def _small_schedule(work: Workload, target: Target) -> Schedule:
+    largest = _SMALL_SIDE // (2 if work.products * work.multiplier.accumulator.bits > 64 else 1)
+    m, n = (next((s for s in (16, 32) if size <= s), largest) for size in (work.m, work.n))
+    if min(m, n) > INSTRUCTION_SIZE:
+        return Schedule((m, n, _depth(work, target)), waves=(2, 2))
+    # A thin problem is bound by memory, so each trip keeps twice as much in flight.
+    depth = _depth(work, target) * (2 if work.has_wide_loads else 1)
+    return Schedule((m, n, depth), waves=(m // INSTRUCTION_SIZE, n // INSTRUCTION_SIZE))
+
+
+def _depth(work: Workload, target: Target) -> int:
+    # RDNA3's operands take twice the registers and its instructions twice the time, so half the
+    # depth hides the same latency.
+    is_deep = target.wmma_version > 1 and work.multiplier.uses_matrix_cores
+    row_bits = 1024 if is_deep else 512
+    depth = row_bits // max(work.stored_bits, work.multiplier.a.bits, work.multiplier.b.bits)
+    return max(INSTRUCTION_SIZE, depth if work.has_wide_loads else min(depth, 32))

@@ -1,0 +1,106 @@
+"""mxir's passes. Each is a dataclass whose fields are its options, and is called with a module.
+
+The code of a pass loads when it first runs, so a pipeline can be built and printed without MLIR.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from mxir.dialects.errors import Error
+from mxir.dialects.targets import Target, target_named
+
+if TYPE_CHECKING:
+    from mlir import ir
+
+
+def _functions(module: ir.Operation, *containing: str) -> Iterator[ir.Operation]:
+    from mxir.dialects.bindings import walk
+
+    return (f for f in walk(module, "func.func") if walk(f, *containing))
+
+
+def _target(module: ir.Operation, option: str | None) -> Target:
+    from mxir.dialects import ops
+    from mxir.dialects.attributes import attribute_of
+
+    stated = attribute_of(module, ops.TARGET)
+    if option and stated and option != stated:
+        raise Error(f"the module is for {stated}, but the pass was given target={option}")
+    if not option and not stated:
+        raise Error(f'no target: give the pass target=CHIP, or the module {ops.TARGET} = "CHIP"')
+    return target_named(option or stated)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Split each mx.matmul, and the ops around it, among workgroups by the function's schedule."""
+
+    name: ClassVar[str] = "mx-tile"
+    target: str | None = None
+
+    def __call__(self, module: ir.Operation) -> None:
+        from mxir.dialects.ops import GRAPH_OPS
+        from mxir.lowering.tile import tile_function
+
+        for function in _functions(module, *GRAPH_OPS):
+            tile_function(function, _target(module, self.target))
+
+
+@dataclass(frozen=True)
+class StageThroughLds:
+    """Send blocked operands of dots through LDS buffers, and read them back in slices of K."""
+
+    name: ClassVar[str] = "mx-stage-through-lds"
+    target: str | None = None
+
+    def __call__(self, module: ir.Operation) -> None:
+        from mxir.lowering.stage import stage_through_lds
+
+        for function in _functions(module, "mx.convert_layout"):
+            stage_through_lds(function, _target(module, self.target))
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Run the loads of each loop marked mx.prefetch one trip ahead."""
+
+    name: ClassVar[str] = "mx-prefetch"
+
+    def __call__(self, module: ir.Operation) -> None:
+        from mxir.lowering.prefetch import prefetch
+
+        for function in _functions(module, "scf.for"):
+            prefetch(function)
+
+
+@dataclass(frozen=True)
+class PlaceBarriers:
+    """Add the barriers that LDS accesses need."""
+
+    name: ClassVar[str] = "mx-place-barriers"
+
+    def __call__(self, module: ir.Operation) -> None:
+        from mxir.lowering.barriers import place_barriers
+
+        for function in _functions(module, "mx.lds_alloc"):
+            place_barriers(function)
+
+
+@dataclass(frozen=True)
+class ConvertToRocdl:
+    """Turn tiles into what one lane holds, and the ops on them into ROCDL, vector and arith."""
+
+    name: ClassVar[str] = "convert-mx-to-rocdl"
+    target: str | None = None
+
+    def __call__(self, module: ir.Operation) -> None:
+        from mxir.lowering.rocdl.module import convert_module, needs_conversion
+
+        if needs_conversion(module):
+            convert_module(module, _target(module, self.target))
+
+
+BUILTIN_PASSES = (Tile, StageThroughLds, Prefetch, PlaceBarriers, ConvertToRocdl)

@@ -1,0 +1,147 @@
+"""The walk that rebuilds a function at lane level. Each op's rule is a function elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from mlir import ir
+
+from mxir.dialects import ops
+from mxir.dialects.attributes import element_of, is_tile, tile_type, to_type
+from mxir.dialects.bindings import at, blocks, children
+from mxir.dialects.errors import Error
+from mxir.dialects.expr import Expr, emit
+from mxir.dialects.layout import is_power_of_two, log2
+from mxir.dialects.targets import Target
+from mxir.lowering.rocdl.registers import Registers, lane_type, pack, packed_type, unpack
+
+# A rule gets the converter, the op and its lowered operands, and gives what its result becomes.
+Rule = Callable[..., Any]
+AnyRule = TypeVar("AnyRule", bound=Rule)
+
+ELEMENTWISE = "elementwise"
+_RULES: dict[str, Rule] = {}
+
+_CONTROL_FLOW = ("scf.for", "scf.if", "scf.while", "scf.condition", "scf.yield", "func.return")
+_LANE_LEVEL = ("llvm.", "rocdl.", "vector.", "amdgpu.", "ub.")
+
+
+def lowers(*names: str) -> Callable[[AnyRule], AnyRule]:
+    def register(rule: AnyRule) -> AnyRule:
+        _RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+def lowered_type(type_: ir.Type) -> ir.Type:
+    if is_tile(type_):
+        return packed_type(tile_type(type_))
+    if isinstance(type_, ir.IndexType):
+        return to_type("i32")
+    if isinstance(type_, ir.IntegerType | ir.FloatType):
+        return lane_type(element_of(type_))
+    if isinstance(type_, ir.MemRefType):
+        raise Error("cannot pass an array on; use the function's argument itself")
+    if isinstance(type_, ir.ShapedType) and not isinstance(type_, ir.VectorType):
+        raise Error("works on whole operands; run mx-tile first")
+    return type_
+
+
+@dataclass
+class Converter:
+    target: Target
+    waves: int
+    name: str  # of the function
+    lowered: dict[ir.Value, Any] = field(default_factory=dict)
+    lds_bytes: dict[str, int] = field(default_factory=dict)  # by the name of the global
+    written: set[int] = field(default_factory=set)  # the numbers of arguments
+    matrix_instructions: int = 0
+
+    def convert_block(self, block: ir.Block) -> None:
+        for op in children(block):
+            with at(op):
+                rule = _RULES.get(op.name) or (ops.is_elementwise(op) and _RULES[ELEMENTWISE])
+                if not rule:
+                    self._copy(op)
+                    continue
+                result = rule(self, op, *(self.lowered[operand] for operand in op.operands))
+                results = result if isinstance(result, list) else [result]
+                self.lowered.update(zip(op.results, results, strict=False))
+
+    def bind(self, old: Sequence[ir.Value], new: Sequence[ir.Value]) -> None:
+        for before, after in zip(old, new, strict=True):
+            is_packed = is_tile(before.type)
+            self.lowered[before] = unpack(after, tile_type(before.type)) if is_packed else after
+
+    def _copy(self, op: ir.Operation) -> None:
+        """Control flow carries tiles as single values. Lane-level ops stay as they are."""
+        if op.name in ops.GRAPH_OPS:
+            raise Error("works on whole operands; run mx-tile first")
+        is_lane_level = op.name.startswith(_LANE_LEVEL) and not op.regions and not op.successors
+        if op.name not in _CONTROL_FLOW and not is_lane_level:
+            raise Error("has no lowering to ROCDL")
+        for value in (*op.operands, *op.results):
+            if lowered_type(value.type) != value.type and is_lane_level:
+                raise Error(f"is an op of one lane, and cannot work on {value.type}")
+
+        operands = [self._packed(operand) for operand in op.operands]
+        results = [lowered_type(result.type) for result in op.results]
+        attributes = {name: op.attributes[name] for name in op.attributes if name != ops.PREFETCH}
+        copy = ir.Operation.create(op.name, results, operands, attributes, regions=len(op.regions))
+        for block, region in zip(blocks(op), copy.regions, strict=False):
+            twin = region.blocks.append(*(lowered_type(a.type) for a in block.arguments))
+            with ir.InsertionPoint(twin):
+                self.bind(list(block.arguments), list(twin.arguments))
+                self.convert_block(block)
+        self.bind(list(op.results), list(copy.results))
+
+    def _packed(self, value: ir.Value) -> ir.Value:
+        lowered = self.lowered[value]
+        return pack(lowered, tile_type(value.type)) if isinstance(lowered, Registers) else lowered  # type: ignore[no-any-return]
+
+    def thread(self) -> Expr:
+        """This lane's number in its workgroup."""
+        limit = self.waves * self.target.wave_size
+        bounds = ir.Attribute.parse(f"#llvm.constant_range<i32, 0, {limit}>")
+        return Expr(emit("rocdl.workitem.id.x", [], to_type("i32"), range=bounds))
+
+    def thread_offset(self, bases: Sequence[int]) -> Expr:
+        """The XOR of those `bases` that the bits of this lane's number select."""
+        thread, total = self.thread(), None
+        bit = 0
+        while bit < len(bases):
+            # Bits whose bases double from one to the next move together, in one shift.
+            length = 1
+            while (
+                is_power_of_two(bases[bit])
+                and bit + length < len(bases)
+                and bases[bit + length] == bases[bit] << length
+            ):
+                length += 1
+            if bases[bit]:
+                term = (thread >> bit & (1 << length) - 1) * bases[bit]
+                total = term if total is None else total ^ term
+            bit += length
+        return Expr.of("i32", 0) if total is None else total
+
+
+@lowers("gpu.block_id")
+def _workgroup_id(converter: Converter, op: ir.Operation) -> ir.Value:
+    return emit(f"rocdl.workgroup.id.{_dimension(op)}", [], to_type("i32"))
+
+
+@lowers("gpu.thread_id")
+def _thread_id(converter: Converter, op: ir.Operation) -> ir.Value:
+    return (converter.thread() if _dimension(op) == "x" else Expr.of("i32", 0)).value
+
+
+@lowers("gpu.subgroup_id")
+def _wave_id(converter: Converter, op: ir.Operation) -> ir.Value:
+    return (converter.thread() >> log2(converter.target.wave_size)).value
+
+
+def _dimension(op: ir.Operation) -> str:
+    return str(op.attributes["dimension"]).removesuffix(">")[-1]

@@ -1,0 +1,110 @@
+"""`arith` and `math` ops, on scalars and on each vector of a tile, and broadcasts."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+from mlir import ir
+
+from mxir.dialects import ops
+from mxir.dialects.attributes import element_of, is_tile, tile_type
+from mxir.dialects.errors import Error
+from mxir.dialects.expr import Expr, constant, emit, scalar_type
+from mxir.lowering.rocdl import functions, small_floats
+from mxir.lowering.rocdl.converter import ELEMENTWISE, Converter, lowered_type, lowers
+from mxir.lowering.rocdl.registers import (
+    Registers,
+    bitcast,
+    bits_of,
+    natural_groups,
+    splat,
+    vector_of,
+)
+
+
+def _is_small_float(type_: ir.Type) -> bool:
+    return isinstance(scalar := scalar_type(type_), ir.FloatType) and scalar.width <= 8
+
+
+@lowers("arith.constant")
+def _constant(converter: Converter, op: ir.Operation) -> Registers | ir.Value:
+    type_, value = op.results[0].type, op.attributes["value"]
+    if not is_tile(type_):
+        return _scalar_constant(value, type_)
+    if not isinstance(value, ir.DenseElementsAttr) or not value.is_splat:
+        raise Error("must have one value in all the elements of a tile")
+    return _filled(_scalar_constant(value.get_splat_value(), scalar_type(type_)), type_)
+
+
+def _scalar_constant(value: ir.Attribute, type_: ir.Type) -> ir.Value:
+    lowered = lowered_type(type_)
+    if lowered == type_:
+        return emit("arith.constant", [], type_, value=value)
+    if isinstance(type_, ir.FloatType):
+        dtype = getattr(ml_dtypes, element_of(type_).dtype)
+        return constant(lowered, np.array(ir.FloatAttr(value).value, dtype).view(np.uint8).item())
+    return constant(lowered, ir.IntegerAttr(value).value)
+
+
+def _filled(scalar: ir.Value, type_: ir.Type) -> Registers:
+    tile = tile_type(type_)
+    vector = splat(scalar, len(natural_groups(tile)[0]))
+    return Registers.build(tile, lambda group: vector)
+
+
+@lowers("mx.broadcast", "tensor.splat")
+def _broadcast(converter: Converter, op: ir.Operation, source: Registers | ir.Value) -> Registers:
+    lowered_type(op.results[0].type)  # refuses a whole operand
+    if not isinstance(source, Registers):
+        return _filled(source, op.results[0].type)
+    tile, shape = tile_type(op.results[0].type), source.layout.shape
+    sources = [
+        source.layout.register_at[tuple(x % size for x, size in zip(offset, shape, strict=True))]
+        for offset in tile.layout.register_offsets
+    ]
+    return Registers.build(tile, lambda group: source.take([sources[r] for r in group]))
+
+
+@lowers(ELEMENTWISE)
+def _elementwise(
+    converter: Converter, op: ir.Operation, *operands: Registers | ir.Value
+) -> list[Registers] | list[ir.Value]:
+    types = [lowered_type(result.type) for result in op.results]
+    if not is_tile(op.results[0].type):
+        return _apply(op, operands, types)  # type: ignore[arg-type]
+    tiles = [tile_type(result.type) for result in op.results]
+    groups = natural_groups(tiles[0])
+    types = [vector_of(len(groups[0]), lowered_type(scalar_type(r.type))) for r in op.results]
+    rows = [
+        _apply(op, [x.take(group) if isinstance(x, Registers) else x for x in operands], types)
+        for group in groups
+    ]
+    return [
+        Registers(tile.layout, zip(groups, column, strict=True))
+        for tile, column in zip(tiles, zip(*rows, strict=True), strict=True)
+    ]
+
+
+def _apply(op: ir.Operation, operands: list[ir.Value], types: list[ir.Type]) -> list[ir.Value]:
+    """`op` on values of one lane, giving results of `types`."""
+    name, first = op.name, Expr(operands[0])
+    if name in ("arith.bitcast", "tensor.bitcast"):
+        return [bitcast(first.value, types[0])]
+    if name in ("arith.index_cast", "arith.index_castui"):
+        is_narrowing = bits_of(scalar_type(types[0])) < bits_of(scalar_type(first.type))
+        widening = "arith.extui" if name.endswith("ui") else "arith.extsi"
+        return [first.cast("arith.trunci" if is_narrowing else widening, scalar_type(types[0])).value]
+    if name != "arith.select" and any(_is_small_float(v.type) for v in (*op.operands, *op.results)):
+        return [_convert_small_float(op, first).value]
+    if name.startswith("math.") and (expanded := functions.expand(name, list(map(Expr, operands)))):
+        return [result.value for result in expanded]
+    return list(ops.retyped_copy(op, operands, types).results)
+
+
+def _convert_small_float(op: ir.Operation, value: Expr) -> Expr:
+    source, result = element_of(op.operands[0].type), element_of(op.results[0].type)
+    if op.name == "arith.extf":
+        return small_floats.widen(value, source, result)
+    if op.name == "arith.truncf" and "roundingmode" not in op.attributes:
+        return small_floats.narrow(value, source, result)
+    raise Error("cannot compute on 8-bit floats; convert them with arith.extf and arith.truncf")

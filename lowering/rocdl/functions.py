@@ -1,0 +1,1 @@
+def expand(name, operands): return None

@@ -1,0 +1,130 @@
+"""What one lane holds of a tile: numbered registers, kept in short vectors.
+
+An op takes the registers that it needs in the order that it needs them. Where those are one
+vector already, which the encodings arrange for the common cases, that costs no instruction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+import mlir.dialects.vector as vector
+from mlir import ir
+
+from mxir.dialects.attributes import to_type
+from mxir.dialects.elements import Element
+from mxir.dialects.encodings import Blocked, DotOperand
+from mxir.dialects.expr import constant, emit
+from mxir.dialects.layout import Layout, log2
+from mxir.dialects.types import ACCESS_BITS, TileType
+
+Group = tuple[int, ...]
+
+
+def lane_type(element: Element) -> ir.Type:
+    """LLVM has no 8-bit floats and no signedness, so those travel as plain bits."""
+    is_native = element.is_float and element.bits > 8
+    return to_type(element if is_native else f"i{element.bits}")
+
+
+def vector_of(length: int, element: ir.Type | str) -> ir.Type:
+    return ir.VectorType.get([length], to_type(element))
+
+
+def bits_of(type_: ir.Type) -> int:
+    if isinstance(type_, ir.VectorType):
+        return type_.shape[0] * bits_of(type_.element_type)
+    return type_.width  # type: ignore[attr-defined,no-any-return]
+
+
+def words(bits: int) -> ir.Type:
+    """The type in which hardware moves that many bits."""
+    return vector_of(bits // 32, "i32") if bits > 32 else to_type(f"i{bits}")
+
+
+def bitcast(value: ir.Value, type_: ir.Type) -> ir.Value:
+    return value if value.type == type_ else emit("llvm.bitcast", [value], type_)
+
+
+def splat(scalar: ir.Value, length: int) -> ir.Value:
+    return emit("vector.broadcast", [scalar], vector_of(length, scalar.type))
+
+
+def shuffle(first: ir.Value, second: ir.Value, positions: Sequence[int]) -> ir.Value:
+    return vector.ShuffleOp(first, second, list(positions)).result
+
+
+class Registers:
+    def __init__(self, layout: Layout, vectors: Iterable[tuple[Group, ir.Value]]) -> None:
+        self.layout = layout
+        self._vectors = dict(vectors)
+        self._homes = {
+            register: (group, position)
+            for group in self._vectors
+            for position, register in enumerate(group)
+        }
+
+    @classmethod
+    def build(cls, tile: TileType, make: Callable[[Group], ir.Value]) -> Registers:
+        """From a function that gives the vector for each of the tile's natural groups."""
+        return cls(tile.layout, [(group, make(group)) for group in natural_groups(tile)])
+
+    def take(self, registers: Sequence[int]) -> ir.Value:
+        """A vector of these registers. Their number is a power of two."""
+        if tuple(registers) in self._vectors:
+            return self._vectors[tuple(registers)]
+        homes = [self._homes[register] for register in registers]
+        groups = list(dict.fromkeys(group for group, _ in homes))
+        if len(groups) <= 2 and len(groups[0]) == len(groups[-1]):
+            positions = [groups.index(group) * len(group) + place for group, place in homes]
+            return shuffle(self._vectors[groups[0]], self._vectors[groups[-1]], positions)
+        half = len(registers) // 2
+        halves = self.take(registers[:half]), self.take(registers[half:])
+        return shuffle(*halves, range(len(registers)))
+
+
+def natural_groups(tile: TileType) -> list[Group]:
+    """The vectors in which instructions make and use a tile of this type."""
+    layout, encoding = tile.layout, tile.encoding
+    if isinstance(encoding, Blocked):
+        length = min(layout.run_length(encoding.order[0]), ACCESS_BITS // max(tile.element.bits, 8))
+        return layout.runs(encoding.order[0], length)
+    if isinstance(encoding, DotOperand):
+        length = encoding.values_per_instruction(tile.shape[encoding.k_axis], tile.element)
+        return layout.groups(layout.registers[: log2(length)])
+    one_result = layout.registers[:3]
+    next_rows = [basis for basis in layout.registers[3:] if basis[-2]]
+    if encoding.version == 1 and tile.element.is_float and tile.element.bits == 16:
+        # Two results that are neighbours along M fill the halves of the same registers.
+        return layout.groups([*next_rows[:1], *one_result])
+    return layout.groups(one_result)
+
+
+def _row_type(tile: TileType) -> ir.Type:
+    length = len(natural_groups(tile)[0])
+    bits = length * tile.element.bits
+    # LLVM would give each narrow element a register of its own on its way round a loop.
+    if tile.element.bits < 16 and bits % 32 == 0:
+        return vector_of(bits // 32, "i32")
+    return vector_of(length, lane_type(tile.element))
+
+
+def packed_type(tile: TileType) -> ir.Type:
+    """A tile as one value, for a signature or a loop: a row for each natural group."""
+    row = ir.VectorType(_row_type(tile))
+    return ir.VectorType.get([len(natural_groups(tile)), *row.shape], row.element_type)
+
+
+def pack(registers: Registers, tile: TileType) -> ir.Value:
+    packed, row_type = constant(packed_type(tile), 0), _row_type(tile)
+    for number, group in enumerate(natural_groups(tile)):
+        row = bitcast(registers.take(group), row_type)
+        packed = vector.InsertOp(row, packed, [], [number]).result
+    return packed
+
+
+def unpack(packed: ir.Value, tile: TileType) -> Registers:
+    groups = natural_groups(tile)
+    type_ = vector_of(len(groups[0]), lane_type(tile.element))
+    rows = (bitcast(vector.ExtractOp(packed, [], [n]).result, type_) for n in range(len(groups)))
+    return Registers(tile.layout, zip(groups, rows, strict=True))

@@ -1,0 +1,29 @@
+"""mxir: matrix multiplication for AMD matrix cores, compiled through MLIR.
+
+The names here are the public interface; docs/api.md describes them. Importing them loads no MLIR.
+"""
+
+from mxir.compiler.kernel import Kernel
+from mxir.compiler.report import Report
+from mxir.devices.simulator.findings import Finding, SimulationError
+from mxir.devices.simulator.simulator import Simulator
+from mxir.dialects.errors import Error, IRError
+from mxir.frontends.plans import Plan, gemm, plan
+from mxir.lowering.pipeline import Pipeline, default_pipeline
+from mxir.lowering.schedule import Schedule
+
+__all__ = [
+    "Error",
+    "Finding",
+    "IRError",
+    "Kernel",
+    "Pipeline",
+    "Plan",
+    "Report",
+    "Schedule",
+    "SimulationError",
+    "Simulator",
+    "default_pipeline",
+    "gemm",
+    "plan",
+]

@@ -1,0 +1,1 @@
+"""From IR to a code object, and the report on it."""

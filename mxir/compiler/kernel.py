@@ -1,0 +1,74 @@
+"""A compiled kernel, and the road to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from mxir.compiler.report import Report, report_on
+from mxir.compiler.toolchain import find_toolchain
+from mxir.dialects.errors import Error
+from mxir.dialects.signature import MATRIX_INSTRUCTIONS, SIGNATURE, Signature
+from mxir.dialects.targets import DEFAULT_TARGET, target_named
+from mxir.lowering.pipeline import Pass, Pipeline, default_pipeline, run_pipeline
+from mxir.lowering.schedule import Schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    name: str
+    mlir: str = field(repr=False)  # what went into the pipeline
+    llvm_ir: str = field(repr=False)
+    asm: str = field(repr=False)
+    hsaco: bytes = field(repr=False)
+    report: Report = field(repr=False)
+    signature: Signature = field(repr=False)
+    lowered: str = field(repr=False)  # in the LLVM dialect, with locations; the simulator runs this
+
+
+def compile_kernel(
+    source: str,
+    *,
+    target: str | None = None,
+    pipeline: Iterable[Pass] | None = None,
+    filename: str = "<string>",
+    notes: tuple[str, ...] = (),
+) -> Kernel:
+    """Compile a module that holds one kernel, at any level from `mx.matmul` to the LLVM dialect."""
+    from mxir.dialects import ops
+    from mxir.dialects.attributes import attribute_of
+    from mxir.dialects.bindings import at, mlir_context, translate_to_llvm_ir, walk
+    from mxir.dialects.text import parse, print_module
+
+    passes = default_pipeline() if pipeline is None else Pipeline(pipeline)
+    toolchain = find_toolchain()
+    with mlir_context():
+        module = parse(source, filename)
+        functions = walk(module.operation, "func.func", "llvm.func")
+        kernels = [f for f in functions if ops.KERNEL in f.attributes or SIGNATURE in f.attributes]
+        if len(kernels) != 1:
+            raise Error(f"{filename} must hold one function marked {ops.KERNEL}, not {len(kernels)}")
+        with at(kernels[0]):
+            fields = attribute_of(kernels[0], ops.SCHEDULE)
+            schedule = Schedule.from_fields(fields) if isinstance(fields, dict) else None
+        if SIGNATURE not in kernels[0].attributes and ops.TARGET not in module.operation.attributes:
+            ops.set_attribute(module.operation, ops.TARGET, target_named(target or DEFAULT_TARGET).name)
+        text = print_module(module.operation)
+
+        run_pipeline(passes, module)
+        llvm_ir = translate_to_llvm_ir(module)
+        kernels = [f for f in walk(module.operation, "llvm.func") if SIGNATURE in f.attributes]
+        if len(kernels) != 1:
+            raise Error(f"the pipeline must leave one kernel, not {len(kernels)}")
+        with at(kernels[0]):
+            signature = Signature.from_fields(attribute_of(kernels[0], SIGNATURE))
+            chip = target_named(signature.target)
+        name = attribute_of(kernels[0], "sym_name")
+        count = attribute_of(kernels[0], MATRIX_INSTRUCTIONS, 0)
+        lowered = print_module(module.operation, locations=True)
+    if target not in (None, chip.name):
+        raise Error(f"{filename} is for {chip.name}, not for {target}")
+
+    asm = toolchain.assembly(llvm_ir, chip.name)
+    report = report_on(asm, chip, toolchain, signature.waves, count, schedule, notes)
+    return Kernel(name, text, llvm_ir, asm, toolchain.code_object(asm, chip.name), report, signature, lowered)

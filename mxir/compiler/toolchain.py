@@ -1,0 +1,140 @@
+"""clang and lld: from LLVM IR to assembly to a linked code object.
+
+`MXIR_CLANG` and `MXIR_LLD` each name a program, or `rocm`, or `bundled`. By default mxir takes
+ROCm's if they are installed and can read its IR, and otherwise those of the ziglang package.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mxir.dialects.errors import Error
+
+LLVM_VERSION = 22
+
+# Development builds of LLVM 22 differ in whether they read these two forms.
+_PROBE = """
+declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
+    nocreateundeforpoison
+define ptr addrspace(8) @probe(ptr addrspace(1) %base, i64 %size) {
+  %descriptor = call ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(
+      ptr addrspace(1) %base, i16 0, i64 %size, i32 0)
+  ret ptr addrspace(8) %descriptor
+}
+"""
+
+
+@dataclass(frozen=True)
+class Program:
+    command: tuple[str, ...]
+    origin: str  # "bundled", or a path
+
+    def run(self, *arguments: str | Path, text: str = "") -> str:
+        try:
+            done = subprocess.run(
+                [*self.command, *arguments], input=text.encode(), capture_output=True, check=False
+            )
+        except OSError as error:
+            raise Error(f"cannot run {self.command[0]}: {error.strerror}") from None
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").splitlines()
+            reasons = [line for line in lines if "error" in line.lower()] or lines
+            reason = reasons[0].strip() if reasons else f"exit status {done.returncode}"
+            raise Error(f"{' '.join(self.command)} failed: {reason}")
+        return done.stdout.decode(errors="replace")
+
+    @functools.cached_property
+    def version(self) -> str:
+        found = re.search(r"(clang|LLD)(?: version)? (\d+[\d.]*)", self.run("--version"))
+        if not found:
+            raise Error(f"{self.origin} is neither clang nor lld")
+        return f"{found[1]} {found[2]}"
+
+    def __str__(self) -> str:
+        return f"{self.version} ({self.origin})"
+
+
+@functools.cache
+def bundled(name: str) -> Program:
+    package = importlib.util.find_spec("ziglang")
+    if package is None or package.origin is None:
+        raise Error("the ziglang package, which holds the bundled clang and lld, is not installed")
+    return Program((str(Path(package.origin).with_name("zig")), name), "bundled")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    clang: Program
+    lld: Program
+
+    def assembly(self, llvm_ir: str, target: str) -> str:
+        return self.clang.run(*_flags(target), "-O3", "-S", "-x", "ir", "-", "-o", "-", text=llvm_ir)
+
+    def code_object(self, assembly: str, target: str) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="mxir-") as folder:
+            unlinked, linked = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
+            self.clang.run(*_flags(target), "-c", "-x", "assembler", "-", "-o", unlinked, text=assembly)
+            self.lld.run("-shared", "--no-undefined", unlinked, "-o", linked)
+            return linked.read_bytes()
+
+
+def _flags(target: str) -> Sequence[str]:
+    return (
+        *("-target", "amdgcn-amd-amdhsa", f"-mcpu={target}"),
+        *("-mcode-object-version=5", "-nogpulib", "-fno-crash-diagnostics"),
+    )
+
+
+def find_toolchain() -> Toolchain:
+    names = ("MXIR_CLANG", "MXIR_LLD", "ROCM_PATH", "ROCM_HOME", "PATH")
+    return _toolchain(*(os.environ.get(name) for name in names))
+
+
+@functools.cache
+def _toolchain(
+    clang: str | None, lld: str | None, rocm_path: str | None, rocm_home: str | None, path: str | None
+) -> Toolchain:
+    rocm = Path(rocm_path or rocm_home or "/opt/rocm", "llvm", "bin")
+
+    def named(choice: str, name: str) -> Program:
+        if choice == "bundled":
+            return bundled(name)
+        wanted = str(rocm / name) if choice == "rocm" else choice
+        if not (found := shutil.which(wanted, path=path)):
+            raise Error(f"cannot find {name} at {wanted}; name a program, 'rocm' or 'bundled'")
+        return Program((found,), found)
+
+    if clang:
+        compiler = _checked(named(clang, "clang"))
+    else:
+        try:
+            compiler = _checked(named("rocm", "clang"))
+            named(lld or "rocm", "ld.lld")
+        except Error:
+            compiler = bundled("clang")
+    if not lld:
+        sibling = Path(compiler.command[0]).resolve().with_name("ld.lld")
+        lld = str(sibling) if sibling.exists() else "bundled"
+    linker = named(lld, "ld.lld")
+    if not linker.version.startswith("LLD"):
+        raise Error(f"{linker.origin} is {linker.version}, not lld")
+    return Toolchain(compiler, linker)
+
+
+def _checked(clang: Program) -> Program:
+    if clang.origin == "bundled":
+        return clang
+    name, version = clang.version.split()
+    if name != "clang" or int(version.split(".")[0]) < LLVM_VERSION:
+        raise Error(f"{clang.origin} is {clang.version}, but mxir needs clang {LLVM_VERSION} or later")
+    clang.run(*_flags("gfx1100"), "-S", "-x", "ir", "-", "-o", "-", text=_PROBE)
+    return clang

@@ -1,0 +1,1 @@
+"""The simulator: the lowered kernel, compiled for the host and run lane by lane."""

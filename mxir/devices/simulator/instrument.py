@@ -1,0 +1,275 @@
+"""Make a lowered kernel fit for the host: GPU intrinsics and memory accesses become waits at sites.
+
+    %x = llvm.load %p : !llvm.ptr<3> -> i32     =>     store %p to the lane's slot 0
+                                                       call @mxsim_wait(%lane, site)
+                                                       %x = load from the lane's result slot
+
+All else stays as it would ship. An op that could harm the host, and has no rule here, is refused.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import mlir.dialects.llvm as llvm
+from mlir import ir
+
+from mxir.devices.simulator import abi
+from mxir.dialects.attributes import attribute_of, to_type
+from mxir.dialects.bindings import (
+    at,
+    blocks,
+    body,
+    children,
+    mlir_context,
+    position_of,
+    producer,
+    replace,
+    translate_to_llvm_ir,
+    walk,
+)
+from mxir.dialects.errors import Error, Position
+from mxir.dialects.expr import emit, scalar_type
+from mxir.dialects.signature import SIGNATURE
+from mxir.dialects.text import parse
+
+ENTRY = "mxsim_kernel"
+
+
+_DESCRIPTOR = "vector<4xi64>"
+_GLOBAL, _LDS = "!llvm.ptr<1>", "!llvm.ptr<3>"
+_HINTS = ("rocdl.sched.barrier", "rocdl.sched.group.barrier", "rocdl.s.setprio", "rocdl.iglp.opt")
+_DIVISIONS = ("llvm.sdiv", "llvm.udiv", "llvm.srem", "llvm.urem")
+_WMMA = re.compile(r"(?:rocdl|llvm\.amdgcn)\.wmma\.(\w+)\.16x16x(16|32)\.([a-z]+\d+)(?:_(\w+))?(\.tied)?$")
+_HARMLESS = re.compile(
+    r"llvm\.(mlir\.(constant|poison|undef|zero)|return|br|cond_br|select|freeze|getelementptr"
+    r"|f?(add|sub|mul)|fdiv|frem|fneg|and|or|xor|shl|[la]shr|[if]cmp|[sz]ext|trunc|fpext|fptrunc"
+    r"|[su]itofp|fpto[su]i|bitcast|ptrtoint|inttoptr|(insert|extract)(value|element)|shufflevector"
+    r"|intr\.([su](min|max)|(min|max)(imum|num)|f?abs|copysign|fma|fmuladd|sqrt|exp2?|log(2|10)?"
+    r"|sin|cos|pow|powi|ceil|floor|trunc|round|roundeven|ctlz|cttz|ctpop|is\.fpclass|ldexp"
+    r"|[su](add|sub|mul)\.with\.overflow|vector\.reduce\.\w+))$"
+)
+
+
+@dataclass(frozen=True)
+class Site:
+    handler: str  # in the runtime, without its prefix
+    position: Position | None
+    fields: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class HostKernel:
+    llvm_ir: str
+    sites: list[Site]
+    lds_bytes: int
+
+
+def instrument(lowered: str) -> HostKernel:
+    with mlir_context():
+        module = parse(lowered)
+        [kernel] = [f for f in walk(module.operation, "llvm.func") if SIGNATURE in f.attributes]
+        host = ir.Module.create()
+        with ir.InsertionPoint(host.body):
+            llvm.LLVMFuncOp("mxsim_wait", ir.TypeAttr.get(to_type("!llvm.func<void (ptr, i32)>")))
+            entry = llvm.LLVMFuncOp(ENTRY, ir.TypeAttr.get(to_type("!llvm.func<void (ptr, ptr)>")))
+        rewriter = _Rewriter(_adopt_body(entry.operation, kernel), module.operation)
+        rewriter.rewrite(entry.operation)
+        return HostKernel(translate_to_llvm_ir(host), rewriter.sites, rewriter.lds_bytes)
+
+
+def _offset(pointer: ir.Value, bytes_: int) -> ir.Value:
+    no_flags = ir.IntegerAttr.get(to_type("i32"), 0)
+    return llvm.GEPOp(pointer.type, pointer, [], [bytes_], to_type("i8"), no_flags).result
+
+
+def _constant(type_: ir.Type, number: int) -> ir.Value:
+    value: ir.Attribute = ir.IntegerAttr.get(scalar_type(type_), number)
+    if isinstance(type_, ir.VectorType):
+        value = ir.DenseElementsAttr.get_splat(type_, value)
+    return emit("llvm.mlir.constant", [], type_, value=value)
+
+
+def _bytes_of(type_: ir.Type) -> int:
+    count = ir.VectorType(type_).shape[0] if isinstance(type_, ir.VectorType) else 1
+    if not isinstance(scalar := scalar_type(type_), ir.IntegerType | ir.FloatType):
+        raise Error(f"moves {type_}, which the simulator cannot")
+    return -(-count * scalar.width // 8)
+
+
+def _adopt_body(entry: ir.Operation, kernel: ir.Operation) -> ir.Value:
+    """Move the kernel's blocks into `entry`, behind one that loads its arguments. Gives the lane."""
+    pointer = to_type("!llvm.ptr")
+    first = entry.regions[0].blocks.append(pointer, pointer)
+    lane, packed = first.arguments
+    old_blocks = blocks(kernel)
+    for block in old_blocks:
+        block.append_to(entry.regions[0])
+    with ir.InsertionPoint(first):
+        arguments = [
+            llvm.load(argument.type, _offset(packed, number * abi.ARGUMENT_BYTES), alignment=1)
+            for number, argument in enumerate(old_blocks[0].arguments)
+        ]
+        llvm.BrOp(arguments, old_blocks[0])
+    return lane
+
+
+class _Rewriter:
+    def __init__(self, lane: ir.Value, module: ir.Operation) -> None:
+        self.lane = lane
+        self.sites: list[Site] = []
+        self.lds_bytes = 0
+        self._globals = {
+            attribute_of(op, "sym_name"): op
+            for op in children(body(module))
+            if op.name == "llvm.mlir.global"
+        }
+        self._lds_addresses: dict[str, int] = {}
+
+    def rewrite(self, function: ir.Operation) -> None:
+        seen: set[ir.Block] = set()
+        for block in blocks(function)[1:]:
+            seen.add(block)
+            for argument in block.arguments:
+                self._retype_descriptor(argument)
+            for op in children(block):
+                with ir.InsertionPoint(op), at(op):
+                    if any(successor in seen for successor in op.successors):
+                        self._wait(op, "end_of_trip")
+                    results = self._rewritten(op)
+                if results is not None:
+                    replace(op, results)
+
+    @staticmethod
+    def _retype_descriptor(value: ir.Value) -> None:
+        if value.type == to_type("!llvm.ptr<8>"):
+            value.set_type(to_type(_DESCRIPTOR))
+
+    def _rewritten(self, op: ir.Operation) -> list[ir.Value] | None:
+        """What replaces `op`'s results, or `None` if it stays."""
+        name = attribute_of(op, "intrin") if op.name == "llvm.call_intrinsic" else op.name
+        operands = list(op.operands)
+        if name in _DIVISIONS:
+            op.operands[1] = self._harmless_divisor(name, *operands)
+            return None
+        if _HARMLESS.match(op.name):
+            if name == "llvm.select":
+                self._retype_descriptor(op.results[0])
+            return None
+        if name in _HINTS:
+            return []
+        if name in ("llvm.load", "llvm.store"):
+            return self._access(op)
+        if name in ("rocdl.raw.ptr.buffer.load", "rocdl.raw.ptr.buffer.store"):
+            size = _bytes_of((*op.results, *operands)[0].type)
+            handler = "buffer_" + name.rpartition(".")[2]
+            return self._wait(op, handler, operands[:-1], bytes=size, alignment=min(size & -size, 4))
+        if name == "rocdl.make.buffer.rsrc":
+            return [self._descriptor(*operands)]
+        if name == "llvm.mlir.addressof":
+            return [self._lds_address(op)]
+        if id_ := re.fullmatch(r"rocdl\.(workitem|workgroup)\.id\.([xyz])", name):
+            handler = "thread_id" if id_[1] == "workitem" else "workgroup_id"
+            return self._wait(op, handler, axis="xyz".index(id_[2]))
+        if name == "llvm.fence":
+            is_acquire = attribute_of(op, "ordering") == llvm.AtomicOrdering.acquire
+            return [] if is_acquire else self._wait(op, "release")
+        if name == "rocdl.s.barrier":
+            return self._wait(op, "barrier")
+        if name == "rocdl.ds_bpermute":
+            return self._wait(op, "permute", operands)
+        if wmma := _WMMA.match(name):
+            return self._wmma(op, *wmma.groups())
+        raise Error("is not known to the simulator")
+
+    def _wait(
+        self, op: ir.Operation, handler: str, operands: Sequence[ir.Value] = (), **fields: int
+    ) -> list[ir.Value]:
+        if fields.get("bytes", 0) > abi.SLOT_BYTES:
+            raise Error(f"moves more than the simulator's limit of {abi.SLOT_BYTES} bytes at once")
+        for slot, operand in enumerate(operands):
+            llvm.store(operand, _offset(self.lane, slot * abi.SLOT_BYTES), alignment=abi.SLOT_BYTES)
+        site = _constant(to_type("i32"), len(self.sites))
+        llvm.CallOp(None, [self.lane, site], [], [], callee="mxsim_wait")
+        self.sites.append(Site(handler, position_of(op.location), fields))
+        result = _offset(self.lane, abi.RESULT_SLOT * abi.SLOT_BYTES)
+        return [llvm.load(value.type, result, alignment=abi.SLOT_BYTES) for value in op.results]
+
+    def _access(self, op: ir.Operation) -> list[ir.Value]:
+        operands, pointer = list(op.operands), op.operands[-1].type
+        if pointer not in (to_type(_GLOBAL), to_type(_LDS)):
+            raise Error(f"goes through {pointer}; the simulator knows {_GLOBAL} and {_LDS}")
+        space = "lds" if pointer == to_type(_LDS) else "global"
+        size = _bytes_of((*op.results, *operands)[0].type)
+        alignment = attribute_of(op, "alignment", size & -size)
+        handler = f"{space}_{op.name.removeprefix('llvm.')}"
+        return self._wait(op, handler, operands, bytes=size, alignment=alignment)
+
+    def _wmma(
+        self, op: ir.Operation, sums: str, k: str, a: str, b: str | None, tied: str | None
+    ) -> list[ir.Value]:
+        def flag(name: str) -> int:
+            return int(attribute_of(op, name, False))
+
+        formats = [a, b or a]
+        if a.startswith("iu"):
+            formats = ["ui"[flag(sign)] + a[2:] for sign in ("signA", "signB")]
+        half = flag("opsel")
+        if tied:
+            selector = producer(op.operands[3], "llvm.mlir.constant")
+            if not selector:
+                raise Error("needs a constant to select the half")
+            half = int(attribute_of(selector, "value"))
+        if not {sums, *formats} <= set(abi.FORMATS):
+            raise Error("is not known to the simulator")
+        return self._wait(
+            op,
+            "wmma",
+            list(op.operands)[:3],
+            bytes=max(_bytes_of(value.type) for value in (*op.operands, *op.results)),
+            a_format=abi.FORMATS.index(formats[0]),
+            b_format=abi.FORMATS.index(formats[1]),
+            sum_format=abi.FORMATS.index(sums),
+            k=int(k),
+            half=half,
+            is_tied=bool(tied),
+            clamps=flag("clamp"),
+        )
+
+    @staticmethod
+    def _descriptor(base: ir.Value, stride: ir.Value, size: ir.Value, flags: ir.Value) -> ir.Value:
+        i64, descriptor = to_type("i64"), emit("llvm.mlir.zero", [], to_type(_DESCRIPTOR))
+        fields = (llvm.ptrtoint(i64, base), size, llvm.zext(i64, flags), llvm.zext(i64, stride))
+        for number, value in enumerate(fields):
+            descriptor = llvm.insertelement(descriptor, value, _constant(i64, number))
+        return descriptor
+
+    def _lds_address(self, op: ir.Operation) -> ir.Value:
+        name = ir.FlatSymbolRefAttr(op.attributes["global_name"]).value
+        if name not in self._lds_addresses:
+            variable = self._globals.get(name)
+            shape = variable and re.fullmatch(r"!llvm.array<(\d+) x i8>", str(attribute_of(variable, "global_type")))
+            if not variable or not shape or op.results[0].type != to_type(_LDS):
+                raise Error("names a global that is no array of i8 in LDS, which the simulator cannot run")
+            alignment = attribute_of(variable, "alignment", 1)
+            self._lds_addresses[name] = -(-self.lds_bytes // alignment) * alignment
+            self.lds_bytes = self._lds_addresses[name] + int(shape[1])
+            if self.lds_bytes > abi.MAX_LDS_BYTES:
+                raise Error(f"lies past the {abi.MAX_LDS_BYTES} bytes of LDS")
+        return llvm.inttoptr(to_type(_LDS), _constant(to_type("i64"), self._lds_addresses[name]))
+
+    @staticmethod
+    def _harmless_divisor(name: str, dividend: ir.Value, divisor: ir.Value) -> ir.Value:
+        """A GPU gives some number where the host would trap: for zero, and for the lowest by -1."""
+
+        def equals(value: ir.Value, number: int) -> ir.Value:
+            return llvm.icmp(llvm.ICmpPredicate.eq, value, _constant(value.type, number))
+
+        divisor, dividend = llvm.freeze(divisor), llvm.freeze(dividend)
+        traps = equals(divisor, 0)
+        if name.startswith("llvm.s"):
+            lowest = -(1 << ir.IntegerType(scalar_type(divisor.type)).width - 1)
+            traps = llvm.or_(traps, llvm.and_(equals(divisor, -1), equals(dividend, lowest)))
+        return llvm.select(traps, _constant(divisor.type, 1), divisor)

@@ -1,0 +1,152 @@
+// Runs workgroups: the lanes of a wave in step, and each wave until it meets a barrier.
+#include "simulator.h"
+
+enum { FINISHED = INT32_MAX };
+
+EXPORT const uint64_t mxsim_workgroup_bytes = sizeof(struct workgroup);
+
+EXPORT void mxsim_wait(struct lane *lane, int32_t site) {
+  lane->site = site;
+  switch_fiber(&lane->stack_pointer, lane->next->stack_pointer);
+}
+
+static void run_lane(struct lane *lane) {
+  lane->launch->kernel(lane, lane->launch->arguments);
+  mxsim_wait(lane, FINISHED);
+}
+
+void note(struct workgroup *group, const struct wave *wave, struct finding finding) {
+  struct worker *worker = group->worker;
+  finding.workgroup = group->number;
+  finding.wave = wave->number;
+  finding.site = wave->site;
+  for (uint32_t i = 0; i < worker->finding_count; i++) {
+    const struct finding *known = &worker->findings[i];
+    if (known->kind == finding.kind && known->site == finding.site &&
+        known->other_site == finding.other_site)
+      return;
+  }
+  // The last place is kept for the finding that ends the launch.
+  if (worker->finding_count < MAX_FINDINGS - !group->has_failed)
+    worker->findings[worker->finding_count++] = finding;
+}
+
+void fail(struct workgroup *group, const struct wave *wave, struct finding finding) {
+  if (group->has_failed)
+    return;
+  group->has_failed = true;
+  note(group, wave, finding);
+}
+
+// Sites are numbered in the order of the code, and every loop ends with one. So when the lanes at
+// the lowest site go first, lanes that took different branches meet again where the branches do.
+static void advance(struct workgroup *group, struct wave *wave) {
+  struct lane *last = &group->scheduler;
+  FOR_ACTIVE_LANES(wave, lane) last = last->next = &wave->lanes[lane];
+  last->next = &group->scheduler;
+  switch_fiber(&group->scheduler.stack_pointer, group->scheduler.next->stack_pointer);
+
+  wave->site = FINISHED;
+  wave->active = 0;
+  for (uint32_t lane = 0; lane < WAVE_SIZE; lane++) {
+    int32_t site = wave->lanes[lane].site;
+    if (site < wave->site)
+      wave->site = site, wave->active = 0;
+    wave->active |= (uint32_t)(site == wave->site) << lane;
+  }
+}
+
+static void run_to_barrier(struct workgroup *group, struct wave *wave) {
+  wave->is_at_barrier = false;
+  while (wave->site != FINISHED && !wave->is_at_barrier && !group->has_failed) {
+    advance(group, wave);
+    if (wave->site != FINISHED) {
+      const struct site *site = &group->launch->sites[wave->site];
+      site->execute(group, wave, site);
+    }
+  }
+}
+
+static void run_workgroup(struct workgroup *group) {
+  const struct launch *launch = group->launch;
+  // LDS starts out as NaNs, so that a read of stale data shows even without the checks.
+  __builtin_memset(group->lds, 0xFF, launch->lds_bytes);
+  group->first_interval = ++group->interval;
+
+  uint8_t *stack_top = group->worker->stacks;
+  for (uint32_t number = 0; number < launch->waves; number++) {
+    struct wave *wave = &group->waves[number];
+    wave->number = number;
+    wave->active = UINT32_MAX;
+    wave->site = 0;
+    wave->has_unfenced_lds_access = false;
+    FOR_ACTIVE_LANES(wave, lane) {
+      wave->lanes[lane].launch = launch;
+      start_fiber(&wave->lanes[lane], stack_top += launch->stack_bytes, run_lane);
+    }
+  }
+
+  for (bool is_waiting = true; is_waiting && !group->has_failed;) {
+    is_waiting = false;
+    for (uint32_t turn = 0; turn < launch->waves; turn++) {
+      struct wave *wave = &group->waves[launch->wave_order[turn]];
+      run_to_barrier(group, wave);
+      is_waiting |= wave->is_at_barrier;
+    }
+    if (is_waiting && launch->is_checking && !group->has_failed)
+      check_barrier(group);
+  }
+}
+
+// Several threads may call this with one launch.
+EXPORT void mxsim_run(struct launch *launch, struct worker *worker) {
+  struct workgroup *group = worker->workgroup;
+  group->launch = launch;
+  group->worker = worker;
+  while (!__atomic_load_n(&launch->must_stop, __ATOMIC_RELAXED)) {
+    uint64_t turn = __atomic_fetch_add(&launch->next_workgroup, 1, __ATOMIC_RELAXED);
+    if (turn >= launch->workgroup_count)
+      return;
+    group->number = launch->chosen ? launch->chosen[turn] : turn;
+    run_workgroup(group);
+    if (group->has_failed)
+      __atomic_store_n(&launch->must_stop, 1, __ATOMIC_RELAXED);
+  }
+}
+
+EXPORT handler mxsim_end_of_trip, mxsim_barrier, mxsim_release, mxsim_thread_id,
+    mxsim_workgroup_id, mxsim_permute;
+
+void mxsim_end_of_trip(struct workgroup *group, struct wave *wave, const struct site *site) {
+  // Only an interrupt stops a workgroup half way, so the first one to fail always reports.
+  group->has_failed |= __atomic_load_n(&group->launch->must_stop, __ATOMIC_RELAXED) > 1;
+}
+
+void mxsim_barrier(struct workgroup *group, struct wave *wave, const struct site *site) {
+  wave->is_at_barrier = true;
+}
+
+void mxsim_release(struct workgroup *group, struct wave *wave, const struct site *site) {
+  wave->has_unfenced_lds_access = false;
+}
+
+void mxsim_thread_id(struct workgroup *group, struct wave *wave, const struct site *site) {
+  FOR_ACTIVE_LANES(wave, lane)
+  RESULT(uint32_t, wave, lane) = site->axis == 0 ? wave->number * WAVE_SIZE + lane : 0;
+}
+
+void mxsim_workgroup_id(struct workgroup *group, struct wave *wave, const struct site *site) {
+  // z counts fastest and x slowest, as in the numbers that generated kernels give their tiles.
+  uint64_t id = group->number;
+  for (uint32_t axis = 2; axis > site->axis; axis--)
+    id /= group->launch->grid[axis];
+  FOR_ACTIVE_LANES(wave, lane) RESULT(uint32_t, wave, lane) = id % group->launch->grid[site->axis];
+}
+
+// ds_bpermute: each lane names the lane that it reads, as a byte address.
+void mxsim_permute(struct workgroup *group, struct wave *wave, const struct site *site) {
+  FOR_ACTIVE_LANES(wave, lane) {
+    uint32_t source = OPERAND(uint32_t, wave, lane, 0) / 4 % WAVE_SIZE;
+    RESULT(uint32_t, wave, lane) = wave->active >> source & 1 ? OPERAND(uint32_t, wave, source, 1) : 0;
+  }
+}

@@ -1,0 +1,134 @@
+"""The simulator as a device."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import mmap
+import os
+import random
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxir.compiler.kernel import Kernel
+from mxir.devices.arguments import Arguments, address_of
+from mxir.devices.simulator import abi
+from mxir.devices.simulator.findings import Finding, SimulationError, describe
+from mxir.devices.simulator.library import Library, library_for
+from mxir.dialects.errors import Error, Position
+
+_MAP_NORESERVE = 0x4000
+
+
+class Simulator:
+    """Runs kernels on the host's cores, lane by lane.
+
+    check:      also look for races and count LDS bank conflicts.
+    wave_order: "ascending", "descending", or the seed of a shuffle. A right kernel gives the same
+                result in any order.
+    """
+
+    def __init__(self, *, check: bool = False, wave_order: str | int = "ascending") -> None:
+        if not isinstance(wave_order, int) and wave_order not in ("ascending", "descending"):
+            raise Error(f"wave_order is 'ascending', 'descending' or a seed, not {wave_order!r}")
+        self._check, self._wave_order = check, wave_order
+        self._lock = threading.Lock()
+        self.bank_conflicts: Counter[Position | None] = Counter()
+        """The cycles that conflicts added in all checked runs so far, by the access's location."""
+
+    def run(
+        self,
+        kernel: Kernel,
+        grid: tuple[int, int, int],
+        arguments: Arguments,
+        workgroups: Sequence[int] | None = None,
+    ) -> None:
+        """Run all of the grid, or only the `workgroups` with these numbers (z counts fastest)."""
+        library, waves = library_for(kernel), kernel.signature.waves
+        if not 1 <= waves <= abi.MAX_WAVES:
+            raise Error(f"a workgroup has 1 to {abi.MAX_WAVES} waves, not {waves}")
+        packed = np.frombuffer(b"".join(v.ljust(abi.ARGUMENT_BYTES, b"\0") for v in arguments.values), "u1")
+        chosen = None if workgroups is None else np.array(workgroups, np.uint64)
+        writers = [
+            _zeros(4 * (region.end - region.begin)) if self._check and region.is_written else None
+            for region in arguments.regions
+        ]
+        regions = (abi.Region * len(writers))(
+            *(
+                abi.Region(region.begin, region.end, region.is_written, _address(shadow))
+                for region, shadow in zip(arguments.regions, writers, strict=True)
+            )
+        )
+        launch = abi.Launch(
+            kernel=library.entry,
+            arguments=address_of(packed),
+            sites=ctypes.addressof(library.sites),
+            regions=ctypes.addressof(regions),
+            region_count=len(regions),
+            chosen=_address(chosen),
+            workgroup_count=math.prod(grid) if chosen is None else len(chosen),
+            grid=grid,
+            waves=waves,
+            family=[kernel.signature.target.startswith(start) for start in abi.FAMILIES].index(True),
+            lds_bytes=library.lds_bytes,
+            stack_bytes=library.stack_bytes,
+            is_checking=self._check,
+            wave_order=self._ordered(waves),
+        )
+        threads = max(1, min(len(os.sched_getaffinity(0)), launch.workgroup_count))
+        workers = [_Worker(library, waves) for _ in range(threads)]
+        _run_interruptibly(library, launch, workers)
+
+        with self._lock:
+            for worker in workers:
+                for site in np.flatnonzero(worker.conflict_cycles):
+                    self.bank_conflicts[library.positions[site]] += int(worker.conflict_cycles[site])
+        raw = [f for w in workers for f in w.state.findings[: w.state.finding_count]]
+        findings: dict[object, Finding] = {}
+        for found in sorted(raw, key=lambda found: found.workgroup):
+            finding = describe(found, kernel.name, grid, library.positions, arguments.regions)
+            findings.setdefault((finding.kind, finding.position), finding)
+        if findings:
+            raise SimulationError(list(findings.values()))
+
+    def _ordered(self, waves: int) -> tuple[int, ...]:
+        if isinstance(self._wave_order, int):
+            return tuple(random.Random(self._wave_order).sample(range(waves), waves))
+        return tuple(range(waves))[:: 1 if self._wave_order == "ascending" else -1]
+
+
+def _zeros(size: int) -> NDArray[np.uint8]:
+    """Pages that cost nothing until they are touched."""
+    try:
+        pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    except OSError as error:
+        raise Error(f"the simulator cannot map {size} bytes: {error.strerror}") from None
+    return np.frombuffer(pages, np.uint8)
+
+
+def _address(array: NDArray[Any] | None) -> int | None:
+    return None if array is None else address_of(array)
+
+
+class _Worker:
+    def __init__(self, library: Library, waves: int) -> None:
+        self._stacks = _zeros(waves * abi.WAVE_SIZE * library.stack_bytes)
+        self._workgroup = _zeros(library.workgroup_bytes)
+        self.conflict_cycles = np.zeros(len(library.sites), np.uint64)
+        self.state = abi.Worker(*map(address_of, (self._stacks, self._workgroup, self.conflict_cycles)))
+
+
+def _run_interruptibly(library: Library, launch: abi.Launch, workers: list[_Worker]) -> None:
+    with ThreadPoolExecutor(len(workers)) as pool:
+        try:
+            runs = [pool.submit(library.run, ctypes.byref(launch), ctypes.byref(w.state)) for w in workers]
+            for run in runs:
+                run.result()
+        finally:
+            launch.must_stop = abi.INTERRUPTED

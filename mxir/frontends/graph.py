@@ -1,0 +1,134 @@
+"""A GEMM as graph-level IR: one kernel, or two where K is split."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mlir import ir
+
+from mxir.dialects import ops
+from mxir.dialects.attributes import element_of
+from mxir.dialects.bindings import mlir_context
+from mxir.dialects.elements import Element
+from mxir.dialects.expr import Expr, create, emit
+from mxir.dialects.text import print_module
+from mxir.frontends.kernels import KernelSpec, Step
+from mxir.frontends.problem import Problem
+
+# A number is a list of one real value, or of a real and an imaginary one.
+Number = list[Expr]
+
+
+def graph_text(spec: KernelSpec) -> str:
+    problem, parameters = spec.problem, spec.parameters
+    suffixes = (".real", ".imag") if problem.is_complex else ("",)
+    with mlir_context():
+        module = ir.Module.create()
+        ops.set_attribute(module.operation, ops.TARGET, problem.target.name)
+        types = {name + suffix: type_ for name, type_ in parameters for suffix in suffixes}
+        with ir.InsertionPoint(module.body):
+            function, entry = ops.kernel_function(spec.step.value, types)
+        ops.set_attribute(function, ops.SCHEDULE, spec.schedule)
+        values = dict(zip(types, entry.arguments, strict=True))
+        arguments = {name: [values[name + suffix] for suffix in suffixes] for name, _ in parameters}
+        with ir.InsertionPoint(entry):
+            _Graph(problem, arguments).build(spec.step, spec.schedule.split_k)
+            create("func.return")
+        return print_module(module.operation)
+
+
+def _times(x: Number, y: Number) -> Number:
+    if len(x) == 1:
+        return [x[0] * y[0]]
+    return [x[0] * y[0] - x[1] * y[1], x[0] * y[1] + x[1] * y[0]]
+
+
+def _plus(x: Number, y: Number) -> Number:
+    return [first + second for first, second in zip(x, y, strict=True)]
+
+
+def _is_nonzero(x: Number) -> Expr:
+    return (x[0] != 0) | (x[1] != 0) if len(x) > 1 else x[0] != 0
+
+
+def _sigmoid_times(x: Expr, factor: Expr | float) -> Expr:
+    return factor / (1 + (-x).apply("math.exp"))
+
+
+_ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
+    "relu": lambda x: x.maximum(0),
+    "sigmoid": lambda x: _sigmoid_times(x, 1),
+    "silu": lambda x: _sigmoid_times(x, x),
+    # The tanh form, as in hipBLASLt: (1 + tanh(u)) / 2 is sigmoid(2u).
+    "gelu": lambda x: _sigmoid_times(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x), x),
+}
+
+
+@dataclass
+class _Graph:
+    problem: Problem
+    arguments: dict[str, list[ir.Value]]
+
+    def build(self, step: Step, parts: int) -> None:
+        # With K = 0, alpha counts as 0: it is not read, and an infinite one makes no NaN.
+        alpha = self._scalar("alpha", is_used=ops.size(self.arguments["a"][0], -1) != 0)
+        if step is Step.SUM:
+            product = [Expr(ops.sum_of_parts(ops.read(x))) for x in self.arguments["workspace"]]
+        else:
+            product = self._product(_is_nonzero(alpha), parts)
+        if step is Step.PARTS:
+            self._write(product, "workspace")
+        else:
+            self._write(self._epilogue(product, alpha), "d")
+
+    def _scalar(self, name: str, is_used: Expr | None = None) -> Number:
+        def read(argument: ir.Value) -> Expr:
+            if not isinstance(argument.type, ir.MemRefType):
+                return Expr(argument) if is_used is None else Expr(argument).where(is_used, 0)
+            array = argument if is_used is None else ops.guard(argument, is_used)
+            loaded = emit("memref.load", [array, ops.index(0)], argument.type.element_type)
+            return ops.convert(Expr(loaded), self.problem.epilogue)
+
+        return [read(argument) for argument in self.arguments[name]]
+
+    def _read(self, name: str, element: Element, is_used: Expr | None = None) -> Number:
+        arrays = (x if is_used is None else ops.guard(x, is_used) for x in self.arguments[name])
+        return [ops.convert(Expr(ops.read(array)), element) for array in arrays]
+
+    def _write(self, number: Number, name: str) -> None:
+        for part, array in zip(number, self.arguments[name], strict=True):
+            element = element_of(array.type)
+            ops.write(ops.convert(part, element).value, array)
+
+    def _product(self, is_used: Expr, parts: int) -> Number:
+        a, b = self._read("a", self.problem.a, is_used), self._read("b", self.problem.b, is_used)
+
+        def matmul(x: Expr, y: Expr) -> Expr:
+            return Expr(ops.matmul(x.value, y.value, self.problem.accumulator, parts))
+
+        if not self.problem.is_complex:
+            return [matmul(a[0], b[0])]
+        (rr, ri), (ir_, ii) = ([matmul(x, y) for y in b] for x in a)
+        conjugate_a, conjugate_b = self.problem.conjugated
+        return [
+            rr + ii if conjugate_a != conjugate_b else rr - ii,
+            (-ri if conjugate_b else ri) + (-ir_ if conjugate_a else ir_),
+        ]
+
+    def _epilogue(self, product: Number, alpha: Number) -> Number:
+        element = self.problem.epilogue
+        product = [ops.convert(part, element) for part in product]
+
+        def everywhere(scalar: Number) -> Number:
+            return [Expr(ops.broadcast(part.value, product[0].type)) for part in scalar]
+
+        total = _times(everywhere(alpha), product)
+        if "c" in self.arguments:
+            beta = self._scalar("beta")
+            total = _plus(total, _times(everywhere(beta), self._read("c", element, _is_nonzero(beta))))
+        if "bias" in self.arguments:
+            total = _plus(total, self._read("bias", element))
+        activation = self.problem.activation
+        return [_ACTIVATIONS[activation](total[0])] if activation else total

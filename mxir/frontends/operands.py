@@ -1,0 +1,270 @@
+"""The arguments of a GEMM, checked and seen as batches of matrices. Nothing is copied or read."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from mxir.devices.arguments import address_of, require_aligned
+from mxir.dialects.errors import Error
+from mxir.dialects.types import MAX_SIZE
+from mxir.frontends.precision import DType, choose_types, dtype_named
+
+Array = NDArray[Any]
+Scalar = complex | Array
+"""A number, or an array of one element that the kernel reads when it runs."""
+
+ACTIVATIONS = ("relu", "gelu", "silu", "sigmoid")
+
+_OVERLAP_WORK = 1 << 20  # the exact question is NP-complete; real strides need a few steps
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of a GEMM that a plan fixes."""
+
+    activation: str | None = None
+    out_dtype: Any = None
+    compute_dtype: Any = None
+    conjugate_a: bool = False
+    conjugate_b: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Operands:
+    """`d = activation(alpha * a @ b + beta * c + bias)`, with the same batch axes in every array."""
+
+    a: Array
+    b: Array
+    c: Array | None
+    bias: Array | None  # repeated to the shape of `d`
+    d: Array
+    alpha: Scalar
+    beta: Scalar
+    compute: DType
+    options: Options
+    result: Array  # `d` in the caller's shape
+
+    @property
+    def batch(self) -> int:
+        return math.prod(self.d.shape[:-2])
+
+    @property
+    def m(self) -> int:
+        return int(self.d.shape[-2])
+
+    @property
+    def n(self) -> int:
+        return int(self.d.shape[-1])
+
+    @property
+    def k(self) -> int:
+        return int(self.a.shape[-1])
+
+    def inputs(self) -> dict[str, Array]:
+        """Everything that the kernel reads from memory."""
+        named = {name: getattr(self, name) for name in ("a", "b", "c", "bias", "alpha", "beta")}
+        return {name: value for name, value in named.items() if isinstance(value, np.ndarray)}
+
+
+def strided(array: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """`as_strided`, for the types of ml_dtypes too."""
+    plain = array.view(f"V{array.itemsize}")
+    return as_strided(plain, shape, strides, writeable=array.flags.writeable).view(array.dtype)
+
+
+def placeholder(shape: Sequence[int], dtype: DType, column_major: bool = False) -> Array:
+    """Looks like a dense array to a plan, but has no memory behind it. Never touch its elements."""
+    sizes = [*shape[:-2], *shape[-2:][:: -1 if column_major else 1]]
+    if math.prod(sizes) * dtype.itemsize >= 2**63:
+        raise Error(f"an array of the shape {tuple(shape)} cannot exist")
+    strides = [dtype.itemsize * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    array = strided(np.empty(1, dtype), sizes, strides)
+    return array.swapaxes(-1, -2) if column_major else array
+
+
+def gather_operands(
+    a: Any,
+    b: Any,
+    c: Any,
+    alpha: Any,
+    beta: Any,
+    bias: Any,
+    out: Any,
+    options: Options,
+    allocate: bool,
+) -> Operands:
+    """Without `out`, the result is a new array if `allocate` is set, and else a placeholder."""
+    a, b = _array("a", a), _array("b", b)
+    c, bias = (None if x is None else _array(name, x) for name, x in (("c", c), ("bias", bias)))
+    if out is not None and not isinstance(out, np.ndarray):
+        raise Error(f"out must be a NumPy array, not {type(out).__name__}")
+    compute, dtype = choose_types(
+        a.dtype,
+        b.dtype,
+        *(None if x is None else x.dtype for x in (c, bias)),  # type: ignore[arg-type]
+        options.out_dtype if out is None else out.dtype,
+        options.compute_dtype,
+    )
+    if options.out_dtype is not None:
+        dtype_named(options.out_dtype)
+    _check_activation(options.activation, compute)
+    alpha = _scalar("alpha", alpha, compute)
+    beta = _scalar("beta", int(c is not None) if beta is None else beta, compute)
+    if c is None and (isinstance(beta, np.ndarray) or beta != 0):
+        raise Error("beta scales c, but there is no c")
+
+    batch, m, n, k = _product_shape(a, b)
+    shape = (*batch, *[m] * (a.ndim > 1), *[n] * (b.ndim > 1))
+    if bias is not None and bias.shape != (n,):
+        raise Error(f"bias must have the shape ({n},), one value for each column, not {bias.shape}")
+    if out is not None and out.shape != shape:
+        raise Error(f"out has the shape {out.shape}, but the product has {shape}")
+    result = out if out is not None else _new(shape, dtype) if allocate else placeholder(shape, dtype)
+
+    def as_matrices(array: Array) -> Array:
+        array = array if b.ndim > 1 else array[..., None]
+        return array if a.ndim > 1 else array[..., None, :]
+
+    views = {
+        "a": np.broadcast_to(a if a.ndim > 1 else a[None], (*batch, m, k)),
+        "b": np.broadcast_to(b if b.ndim > 1 else b[:, None], (*batch, k, n)),
+        "d": as_matrices(np.asarray(result)),
+    }
+    if c is not None:
+        views["c"] = as_matrices(_broadcast_c(c, shape))
+    if bias is not None:
+        views["bias"] = np.broadcast_to(bias, (*batch, m, n))
+    merged: dict[str, Any] = {"c": None, "bias": None, **_with_fewest_axes(views)}
+    operands = Operands(**merged, alpha=alpha, beta=beta, compute=compute, options=options, result=result)
+    if out is not None:
+        _check_out(operands)
+    return operands
+
+
+def _array(name: str, value: Any) -> Array:
+    if isinstance(value, np.ma.MaskedArray):
+        raise Error(f"{name} is a masked array; fill it first")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise Error(f"{name} is not an array: {error}") from None
+    if array.itemsize:
+        require_aligned(name, array)
+    return array
+
+
+def _new(shape: tuple[int, ...], dtype: DType) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise Error(f"there is no memory for a result of the shape {shape}") from None
+
+
+def _check_activation(activation: object, compute: DType) -> None:
+    allowed = {"i": ACTIVATIONS[:1], "c": ()}.get(compute.kind, ACTIVATIONS)
+    if activation is not None and activation not in ACTIVATIONS:
+        raise Error(f"unknown activation {activation!r}; choose from {', '.join(ACTIVATIONS)}")
+    if activation is not None and activation not in allowed:
+        raise Error(f"{activation} is not defined on {compute}")
+
+
+def _scalar(name: str, value: Any, compute: DType) -> Scalar:
+    if isinstance(value, np.ndarray):
+        allowed = dict.fromkeys([compute.name, *["float32", "float64"] * (compute.kind == "f")])
+        if value.size != 1 or value.dtype not in map(np.dtype, allowed):
+            raise Error(
+                f"{name} in memory must be one element of {' or '.join(allowed)}, "
+                f"not {value.size} of {value.dtype}"
+            )
+        require_aligned(name, value)
+        return np.asarray(value).reshape(1)
+    number = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(number, numbers.Complex):
+        raise Error(f"{name} must be a number, not {type(value).__name__}")
+    if compute.kind != "c" and number.imag != 0:
+        raise Error(f"{name} must be real for a sum in {compute}, not {value}")
+    if compute.kind == "i" and not (-(2**31) <= number.real < 2**31 and number.real % 1 == 0):
+        raise Error(f"{name} must be a whole number that fits {compute}, not {value}")
+    return complex(number) if compute.kind == "c" else float(number.real)
+
+
+def _product_shape(a: Array, b: Array) -> tuple[tuple[int, ...], int, int, int]:
+    problem = f"cannot multiply a of the shape {a.shape} by b of the shape {b.shape}"
+    if not a.ndim or not b.ndim:
+        raise Error(f"{problem}: each needs at least one axis")
+    m, k = (1, *a.shape)[-2:]
+    rows, n = b.shape[-2:] if b.ndim > 1 else (b.size, 1)
+    if k != rows:
+        raise Error(f"{problem}: K is {k} in a but {rows} in b")
+    if max(m, n, k) > MAX_SIZE:
+        raise Error(f"{problem}: M, N and K must each be below 2^31")
+    try:
+        return np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n, k
+    except ValueError:
+        raise Error(f"{problem}: their batch axes do not broadcast") from None
+
+
+def _broadcast_c(c: Array, shape: tuple[int, ...]) -> Array:
+    try:
+        return np.broadcast_to(c, shape)
+    except ValueError:
+        raise Error(f"c has the shape {c.shape}, which does not broadcast to {shape}") from None
+
+
+def _with_fewest_axes(views: dict[str, Array]) -> dict[str, Array]:
+    """Merge the batch axes that every array steps through as one. A batch that shares one B joins
+    M, where its rows can fill tiles together."""
+    rank = views["d"].ndim
+    shapes = {name: list(view.shape) for name, view in views.items()}
+    strides = {name: list(view.strides) for name, view in views.items()}
+    for axis in reversed(range(rank - 2)):
+        size, inner = shapes["d"][axis : axis + 2]
+        joins_m = len(shapes["d"]) == axis + 3
+        stepping = [name for name in views if not (joins_m and name == "b")]
+        is_even = inner == 1 or all(strides[x][axis] == inner * strides[x][axis + 1] for x in stepping)
+        can_merge = is_even and size * inner <= MAX_SIZE and not (joins_m and strides["b"][axis])
+        if size != 1 and not can_merge:
+            continue
+        for name in views:
+            stride = strides[name].pop(axis)
+            del shapes[name][axis]
+            if name in stepping and size != 1:
+                shapes[name][axis] *= size
+                strides[name][axis] = stride if inner == 1 else strides[name][axis]
+    return {name: strided(view, shapes[name], strides[name]) for name, view in views.items()}
+
+
+def overlaps(first: Array, second: Array) -> bool:
+    try:
+        return bool(np.shares_memory(first, second, max_work=_OVERLAP_WORK))  # type: ignore[arg-type]
+    except (np.exceptions.TooHardError, OverflowError):
+        return True
+
+
+def _check_out(operands: Operands) -> None:
+    d = operands.d
+    require_aligned("out", d)
+    if not d.flags.writeable:
+        raise Error("out is read-only")
+    # If two elements meet, so do two that agree up to some axis, with one of them first along it.
+    inner = (d[(0,) * axis] for axis in range(d.ndim if d.size else 0))
+    if any(overlaps(part[:1], part[1:]) for part in inner):
+        raise Error(f"out overlaps itself: its shape is {d.shape} and its strides are {d.strides}")
+    for name, array in operands.inputs().items():
+        if overlaps(d, array) and not (name == "c" and _is_same_view(array, d)):
+            hint = "; it may be c itself, but no other view of it" if name == "c" else ""
+            raise Error(f"out overlaps {name}{hint}")
+
+
+def _is_same_view(c: Array, d: Array) -> bool:
+    steps = zip(c.strides, d.strides, d.shape, strict=True)
+    is_in_step = all(first == second or size == 1 for first, second, size in steps)
+    return is_in_step and (address_of(c), c.itemsize) == (address_of(d), d.itemsize)

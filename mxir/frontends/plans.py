@@ -1,0 +1,236 @@
+"""`mxir.gemm` and `mxir.plan`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from mxir.compiler.kernel import Kernel
+from mxir.devices.arguments import address_of, bind
+from mxir.devices.device import Device, resolve_device, resolve_target
+from mxir.dialects.errors import Error
+from mxir.dialects.targets import Target
+from mxir.dialects.types import COMPACT_BYTES, MAX_SIZE
+from mxir.frontends.kernels import WORKSPACE_ALIGNMENT, KernelSpec, kernel_specs
+from mxir.frontends.operands import Array, Operands, Options, gather_operands, overlaps
+from mxir.frontends.problem import as_stored, describe, named_operands, real_element
+from mxir.lowering.heuristics import choose_schedule
+from mxir.lowering.pipeline import Pass, Pipeline, default_pipeline
+from mxir.lowering.schedule import Schedule, ceil_div, grid_for
+
+_AS_PLANNED: Any = object()
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: Any = 1,
+    beta: Any = None,
+    bias: Any = None,
+    activation: str | None = None,
+    out: Array | None = None,
+    out_dtype: Any = None,
+    compute_dtype: Any = None,
+    target: str | None = None,
+    device: Device | str | None = None,
+    stream: object = None,
+) -> Array:
+    """`activation(alpha * a @ b + beta * c + bias)`, with `numpy.matmul`'s ranks and batches.
+
+    The arrays are used as they are, whatever their strides. docs/gemm.md has the rules.
+    """
+    options = Options(activation, out_dtype, compute_dtype)
+    operands = gather_operands(a, b, c, alpha, beta, bias, out, options, allocate=True)
+    runner, chip = resolve_device(device, stream), resolve_target(target, device)
+    if operands.d.size:
+        Plan(operands, chip, runner).execute(operands)
+    return operands.result
+
+
+def plan(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: Any = 1,
+    beta: Any = None,
+    bias: Any = None,
+    activation: str | None = None,
+    out: Array | None = None,
+    out_dtype: Any = None,
+    compute_dtype: Any = None,
+    target: str | None = None,
+    device: Device | str | None = None,
+    stream: object = None,
+    schedule: Schedule | None = None,
+    pipeline: Iterable[Pass] | None = None,
+) -> Plan:
+    """Compile what `gemm` would run for these arguments. No element of them is read."""
+    options = Options(activation, out_dtype, compute_dtype)
+    operands = gather_operands(a, b, c, alpha, beta, bias, out, options, allocate=False)
+    runner, chip = resolve_device(device, stream), resolve_target(target, device)
+    return Plan(operands, chip, runner, schedule, pipeline)
+
+
+def specs_for(operands: Operands, target: Target, schedule: Schedule | None) -> list[KernelSpec]:
+    problem = describe(operands, target)
+    if schedule is None:
+        schedule = choose_schedule(problem.workload(operands), target)
+    elif not isinstance(schedule, Schedule):
+        raise Error(f"schedule must be an mxir.Schedule, not {type(schedule).__name__}")
+    part_bytes = operands.m * _workspace_pitch(operands) * problem.accumulator.bits // 8
+    return kernel_specs(problem, schedule, is_workspace_compact=part_bytes < COMPACT_BYTES)
+
+
+def _workspace_pitch(operands: Operands) -> int:
+    """The elements from one row of partial sums to the next."""
+    step = WORKSPACE_ALIGNMENT * 8 // real_element(operands.compute).bits
+    return ceil_div(operands.n, step) * step
+
+
+class Plan:
+    """Compiled kernels for one kind of GEMM. It never changes, so threads may share it.
+
+    It takes operands of any sizes whose types, contiguous axes and alignment its kernels allow.
+    """
+
+    def __init__(
+        self,
+        operands: Operands,
+        target: Target,
+        device: Device,
+        schedule: Schedule | None = None,
+        pipeline: Iterable[Pass] | None = None,
+    ) -> None:
+        passes = default_pipeline() if pipeline is None else Pipeline(pipeline)
+        self._specs = specs_for(operands, target, schedule)
+        self._kernels = tuple(spec.compile(passes) for spec in self._specs)
+        self._device = device
+        self._alpha, self._beta = operands.alpha, operands.beta
+        self._dtypes = _dtypes(operands)
+        self._options = Options(
+            operands.options.activation,
+            operands.d.dtype,
+            operands.compute,
+            operands.options.conjugate_a,
+            operands.options.conjugate_b,
+        )
+        self._workspace_size = self._workspace_bytes(operands)
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """In the order of their launches."""
+        return self._kernels
+
+    @property
+    def schedule(self) -> Schedule:
+        return self._specs[0].schedule
+
+    @property
+    def workspace_size(self) -> int:
+        """The bytes of scratch memory that a call with the planned sizes needs."""
+        return self._workspace_size
+
+    def __call__(
+        self,
+        a: Any,
+        b: Any,
+        c: Any = None,
+        *,
+        alpha: Any = _AS_PLANNED,
+        beta: Any = _AS_PLANNED,
+        bias: Any = None,
+        out: Array | None = None,
+        workspace: Any = None,
+        stream: object = None,
+    ) -> Array:
+        resolve_device(self._device, stream)
+        if ("c" in self._dtypes) != (c is not None):
+            raise Error(f"the plan was made {'without' if c is not None else 'with'} c")
+        alpha = self._alpha if alpha is _AS_PLANNED else alpha
+        beta = self._beta if beta is _AS_PLANNED else beta
+        operands = gather_operands(a, b, c, alpha, beta, bias, out, self._options, allocate=True)
+        self.execute(operands, workspace)
+        return operands.result
+
+    def execute(self, operands: Operands, workspace: Any = None) -> None:
+        """Check every launch, then make them. Not public: `Operands` is not."""
+        given = _dtypes(operands)
+        for name in {**self._dtypes, **given}:
+            planned, found = (types.get(name, "missing") for types in (self._dtypes, given))
+            if planned != found:
+                raise Error(f"{name} is {found}, but was {planned} when the plan was made")
+        if not operands.d.size:
+            return
+        parts = self._parts(operands)
+        if self.schedule.split_k > 1:
+            parts["workspace"] = self._partial_sums(operands, workspace)
+        launches = []
+        for spec, kernel in zip(self._specs, self._kernels, strict=True):
+            *batch, m, n = parts[spec.output][0].shape
+            workgroups = math.prod((*batch, *spec.schedule.tile_counts(m, n)))
+            if workgroups > MAX_SIZE:
+                raise Error(f"the problem needs {workgroups} workgroups, and the limit is 2^31 - 1")
+            values = [value for name, _ in spec.parameters for value in parts[name]]
+            try:
+                launches.append((kernel, grid_for(workgroups), bind(kernel.signature, values)))
+            except Error as error:
+                raise Error(f"{error}; make a new plan for these operands") from None
+        for launch in launches:
+            self._device.run(*launch)
+
+    def _parts(self, operands: Operands) -> dict[str, list[Any]]:
+        """Each operand as the kernel takes it: in real parts, and with all its batch axes."""
+        problem = self._specs[-1].problem
+        missing = len(problem.array("d").shape) - operands.d.ndim
+
+        def parts_of(name: str, value: Any) -> list[Any]:
+            is_array = isinstance(value, np.ndarray)
+            if is_array and value.ndim > 1:
+                value = value[(None,) * missing]
+            real = as_stored(value) if is_array else value.real
+            return [real, value.imag] if problem.is_complex else [real]
+
+        return {name: parts_of(name, value) for name, value in named_operands(operands).items()}
+
+    def _workspace_bytes(self, operands: Operands) -> int:
+        if self.schedule.split_k == 1:
+            return 0
+        rows = self.schedule.split_k * operands.batch * operands.m
+        return rows * _workspace_pitch(operands) * operands.compute.itemsize
+
+    def _partial_sums(self, operands: Operands, workspace: Any) -> list[Array]:
+        size, problem = self._workspace_bytes(operands), self._specs[-1].problem
+        memory = np.empty(size, np.uint8) if workspace is None else _workspace(workspace, size, operands)
+        batch = (1,) * (len(problem.array("d").shape) - operands.d.ndim) + operands.d.shape[:-2]
+        shape = (-1, self.schedule.split_k, *batch, operands.m, _workspace_pitch(operands))
+        return list(memory.view(problem.accumulator.dtype).reshape(shape)[..., : operands.n])
+
+
+def _dtypes(operands: Operands) -> dict[str, str]:
+    return {
+        "out" if name == "d" else name: f"an array of {value.dtype}" if isinstance(value, np.ndarray) else "a number"
+        for name, value in named_operands(operands).items()
+    }
+
+
+def _workspace(workspace: Any, size: int, operands: Operands) -> Array:
+    try:
+        if isinstance(workspace, np.ndarray) and workspace.flags.c_contiguous:
+            workspace = workspace.reshape(-1).view(np.uint8)
+        memory = np.frombuffer(workspace, np.uint8)
+    except (TypeError, ValueError, BufferError):
+        raise Error("workspace must be a contiguous array or buffer") from None
+    if memory.size < size:
+        raise Error(f"workspace has {memory.size} bytes, but the call needs {size}")
+    if not memory.flags.writeable or address_of(memory) % WORKSPACE_ALIGNMENT:
+        raise Error(f"workspace must be writable, and aligned to {WORKSPACE_ALIGNMENT} bytes")
+    for name, array in {**operands.inputs(), "out": operands.d}.items():
+        if overlaps(memory[:size], array):
+            raise Error(f"workspace overlaps {name}")
+    return memory[:size]

@@ -1,0 +1,1 @@
+"""The commands `mxir` and `mxir-opt`: arguments and printing only."""
