@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
-from mxir.dialects.layout import Layout
+from mxir.dialects.elements import Element
+from mxir.dialects.encodings import Shared
+from mxir.dialects.layout import Layout, log2
 from mxir.dialects.targets import Target
-from mxir.dialects.types import LdsType
+from mxir.dialects.types import ACCESS_BITS, LdsType
 
 
 def conflict_cycles(buffer: LdsType, layout: Layout, target: Target) -> int:
@@ -23,3 +25,31 @@ def conflict_cycles(buffer: LdsType, layout: Layout, target: Target) -> int:
         dwords = {(start + byte) // 4 for start in starts for byte in range(0, access_bytes, 4)}
         extra += max(Counter(dword % target.lds_banks for dword in dwords).values()) - 1
     return extra * (layout.register_count // length)
+
+
+def best_buffer(
+    element: Element, axis: int, written: Layout, read: Layout, target: Target
+) -> LdsType:
+    """The buffer with rows along `axis` that the fewest conflicts slow down.
+
+    Padding comes before swizzling, because it lets one address register serve every access.
+    """
+    shape = written.shape
+    order = (axis, *(other for other in reversed(range(len(shape))) if other != axis))
+    row, piece = shape[axis], ACCESS_BITS // element.bits
+    candidates = [Shared(order, padding=((row, piece),))]
+    # Lanes that each hold several rows start that many rows apart.
+    for layout in (written, read) if len(order) > 1 else ():
+        interval = row * layout.run_length(order[1])
+        candidates.append(Shared(order, padding=((row, piece), (interval, piece))))
+
+    all_banks = target.lds_banks * 32 // element.bits
+    masks = [piece << bit for bit in range(log2(min(row, all_banks) // piece))]
+    swizzle = (*[0] * max(0, log2(all_banks // row)), *masks)
+    if masks:
+        candidates += [Shared(order, swizzle=swizzle), Shared(order, swizzle=(*swizzle, *masks))]
+
+    def conflicts(buffer: LdsType) -> int:
+        return sum(conflict_cycles(buffer, layout, target) for layout in (written, read))
+
+    return min((LdsType(shape, element, shared) for shared in candidates), key=conflicts)

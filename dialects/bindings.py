@@ -30,7 +30,7 @@ def _context() -> ir.Context:
     context = ir.Context()
     context.enable_multithreading(False)  # a thread pool would not survive fork
     definition = resources.files("mxir.dialects").joinpath("mx.irdl.mlir").read_text("utf-8")
-    irdl.load_dialects(ir.Module.parse(definition, context))
+    irdl.load_dialects(ir.Module.parse(definition, context))  # type: ignore[attr-defined]
     return context
 
 
@@ -222,7 +222,8 @@ def translate_to_llvm_ir(module: ir.Module) -> str:
     api = _c_api()
     llvm_context = api.LLVMContextCreate()
     try:
-        with module.context.attach_diagnostic_handler(collect):
+        handler: Any = module.context.attach_diagnostic_handler(collect)
+        with handler:
             translated = api.mlirTranslateModuleToLLVMIR(operation, llvm_context)
         if not translated:
             raise IRError(diagnostics or [Diagnostic("the module is not valid LLVM IR")])

@@ -44,7 +44,9 @@ I64 = Element("i64", "int64", 64)
 
 FLOATS = (F16, BF16, F32, F64, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ)
 INTEGERS = (I1, I4, U4, I8, U8, I16, I32, I64)
-_BY_NAME = {name: element for element in FLOATS + INTEGERS for name in (element.name, element.dtype)}
+_BY_NAME = {
+    name: element for element in FLOATS + INTEGERS for name in (element.name, element.dtype)
+}
 
 
 def element_named(name: str) -> Element:

@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from mxir.dialects.elements import Element
 from mxir.dialects.errors import Error
 from mxir.dialects.instructions import RESULT_LAYOUTS, instructions_of
 from mxir.dialects.layout import Bases, Coordinate, Layout, is_power_of_two, log2, steps
 from mxir.dialects.records import Attribute
-
-Offset = TypeVar("Offset")
 
 MAX_ENCODING_FIELD = 1 << 20
 
@@ -160,7 +158,11 @@ class DotOperand(Attribute):
 
     def values_per_instruction(self, k: int, element: Element) -> int:
         """How many of a lane's values one instruction takes, for a tile of this depth and type."""
-        return 1 if isinstance(self.parent, Blocked) else self.parent.operand(k, element).register_count
+        return (
+            1
+            if isinstance(self.parent, Blocked)
+            else self.parent.operand(k, element).register_count
+        )
 
     def layout(self, shape: tuple[int, ...], element: Element) -> Layout:
         rank, k = self.rank, shape[self.k_axis]
@@ -239,7 +241,9 @@ class Shared(Attribute):
             position ^= mask * (row >> bit & 1)
         return position
 
-    def padded(self, position: Offset) -> Offset:
-        """A place after padding. Adds up over positions that have no bit in common."""
-        gaps = ((position >> log2(interval)) * amount for interval, amount in self.padding)  # type: ignore[operator]
-        return sum(gaps, position)
+    def padded(self, position: Any) -> Any:
+        """A place after padding, for a number or a value of the IR.
+
+        It adds up over positions that have no bit in common.
+        """
+        return sum(((position >> log2(every)) * gap for every, gap in self.padding), position)

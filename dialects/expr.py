@@ -33,7 +33,9 @@ def create(
     return ir.Operation.create(name, list(results), list(operands), given).operation
 
 
-def emit(name: str, operands: Sequence[ir.Value], result: ir.Type, **attributes: object) -> ir.Value:
+def emit(
+    name: str, operands: Sequence[ir.Value], result: ir.Type, **attributes: object
+) -> ir.Value:
     """The result of a new op that has one."""
     return create(name, operands, [result], **attributes).results[0]
 
@@ -107,7 +109,11 @@ class Expr:
         return self if result == self.type else type(self)(emit(name, [self.value], result))
 
     def _arith(
-        self: AnyExpr, names: str, other: Expr | float, neutral: int | None = None, swap: bool = False
+        self: AnyExpr,
+        names: str,
+        other: Expr | float,
+        neutral: int | None = None,
+        swap: bool = False,
     ) -> AnyExpr:
         """`names` holds the integer op, then the float op; a dash stands for a missing one."""
         name = names.split()[self.is_float]
@@ -119,7 +125,9 @@ class Expr:
         return type(self)(emit(f"arith.{name}", operands, operands[0].type))
 
     def _compare(self: AnyExpr, predicate: str, other: Expr | float) -> AnyExpr:
-        name, codes = ("cmpf", _FLOAT_PREDICATES) if self.is_float else ("cmpi", _INTEGER_PREDICATES)
+        name, codes = (
+            ("cmpf", _FLOAT_PREDICATES) if self.is_float else ("cmpi", _INTEGER_PREDICATES)
+        )
         operands = self.operands(other)
         flags = with_element(operands[0].type, "i1")
         return type(self)(emit(f"arith.{name}", operands, flags, predicate=codes[predicate]))

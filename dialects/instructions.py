@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from mxir.dialects.elements import BF16, E4M3, E5M2, F16, F32, I4, I8, I32, U4, U8, Element
 from mxir.dialects.layout import Layout
 
-# Lanes 16 to 31 hold a copy of lanes 0 to 15.
+# The layouts of A and of D. On RDNA3, lanes 16 to 31 of A hold a copy of lanes 0 to 15.
 _RDNA3_OPERAND = Layout(
     shape=(16, 16),
     registers=((0, 1), (0, 2), (0, 4), (0, 8)),
@@ -21,17 +21,17 @@ _RDNA3_RESULT = Layout(
     registers=((2, 0), (4, 0), (8, 0)),
     lanes=((0, 1), (0, 2), (0, 4), (0, 8), (1, 0)),
 )
-_RDNA4_16_BIT_OPERAND = Layout(
+_RDNA4_16_BIT = Layout(
     shape=(16, 16),
     registers=((0, 1), (0, 2), (0, 8)),
     lanes=((1, 0), (2, 0), (4, 0), (8, 0), (0, 4)),
 )
-_RDNA4_NARROW_OPERAND = Layout(
+_RDNA4_NARROW = Layout(
     shape=(16, 16),
     registers=((0, 1), (0, 2), (0, 4)),
     lanes=((1, 0), (2, 0), (4, 0), (8, 0), (0, 8)),
 )
-_RDNA4_LONG_OPERAND = Layout(
+_RDNA4_LONG = Layout(
     shape=(16, 32),
     registers=((0, 1), (0, 2), (0, 4), (0, 8)),
     lanes=((1, 0), (2, 0), (4, 0), (8, 0), (0, 16)),
@@ -83,7 +83,6 @@ class Instruction:
 
 _IU8, _IU4 = (I8, U8), (I4, U4)
 
-# fmt: off
 INSTRUCTIONS = (
     Instruction(1, "wmma.f32.16x16x16.f16", (F16,), (F16,), F32, _RDNA3_OPERAND, cycles=32),
     Instruction(1, "wmma.f32.16x16x16.bf16", (BF16,), (BF16,), F32, _RDNA3_OPERAND, cycles=32),
@@ -91,19 +90,18 @@ INSTRUCTIONS = (
     Instruction(1, "wmma.bf16.16x16x16.bf16", (BF16,), (BF16,), BF16, _RDNA3_OPERAND, cycles=32),
     Instruction(1, "wmma.i32.16x16x16.iu8", _IU8, _IU8, I32, _RDNA3_OPERAND, cycles=32),
     Instruction(1, "wmma.i32.16x16x16.iu4", _IU4, _IU4, I32, _RDNA3_OPERAND, cycles=16),
-    Instruction(2, "wmma.f32.16x16x16.f16", (F16,), (F16,), F32, _RDNA4_16_BIT_OPERAND, cycles=16),
-    Instruction(2, "wmma.f32.16x16x16.bf16", (BF16,), (BF16,), F32, _RDNA4_16_BIT_OPERAND, cycles=16),
-    Instruction(2, "wmma.f16.16x16x16.f16", (F16,), (F16,), F16, _RDNA4_16_BIT_OPERAND, cycles=16),
-    Instruction(2, "wmma.bf16.16x16x16.bf16", (BF16,), (BF16,), BF16, _RDNA4_16_BIT_OPERAND, cycles=16),
-    Instruction(2, "wmma.i32.16x16x16.iu8", _IU8, _IU8, I32, _RDNA4_NARROW_OPERAND, cycles=8),
-    Instruction(2, "wmma.i32.16x16x16.iu4", _IU4, _IU4, I32, _RDNA4_NARROW_OPERAND, cycles=8),
-    Instruction(2, "wmma.i32.16x16x32.iu4", _IU4, _IU4, I32, _RDNA4_LONG_OPERAND, cycles=8),
-    Instruction(2, "wmma.f32.16x16x16.fp8_fp8", (E4M3,), (E4M3,), F32, _RDNA4_NARROW_OPERAND, cycles=8),
-    Instruction(2, "wmma.f32.16x16x16.fp8_bf8", (E4M3,), (E5M2,), F32, _RDNA4_NARROW_OPERAND, cycles=8),
-    Instruction(2, "wmma.f32.16x16x16.bf8_fp8", (E5M2,), (E4M3,), F32, _RDNA4_NARROW_OPERAND, cycles=8),
-    Instruction(2, "wmma.f32.16x16x16.bf8_bf8", (E5M2,), (E5M2,), F32, _RDNA4_NARROW_OPERAND, cycles=8),
+    Instruction(2, "wmma.f32.16x16x16.f16", (F16,), (F16,), F32, _RDNA4_16_BIT, cycles=16),
+    Instruction(2, "wmma.f32.16x16x16.bf16", (BF16,), (BF16,), F32, _RDNA4_16_BIT, cycles=16),
+    Instruction(2, "wmma.f16.16x16x16.f16", (F16,), (F16,), F16, _RDNA4_16_BIT, cycles=16),
+    Instruction(2, "wmma.bf16.16x16x16.bf16", (BF16,), (BF16,), BF16, _RDNA4_16_BIT, cycles=16),
+    Instruction(2, "wmma.i32.16x16x16.iu8", _IU8, _IU8, I32, _RDNA4_NARROW, cycles=8),
+    Instruction(2, "wmma.i32.16x16x16.iu4", _IU4, _IU4, I32, _RDNA4_NARROW, cycles=8),
+    Instruction(2, "wmma.i32.16x16x32.iu4", _IU4, _IU4, I32, _RDNA4_LONG, cycles=8),
+    Instruction(2, "wmma.f32.16x16x16.fp8_fp8", (E4M3,), (E4M3,), F32, _RDNA4_NARROW, cycles=8),
+    Instruction(2, "wmma.f32.16x16x16.fp8_bf8", (E4M3,), (E5M2,), F32, _RDNA4_NARROW, cycles=8),
+    Instruction(2, "wmma.f32.16x16x16.bf8_fp8", (E5M2,), (E4M3,), F32, _RDNA4_NARROW, cycles=8),
+    Instruction(2, "wmma.f32.16x16x16.bf8_bf8", (E5M2,), (E5M2,), F32, _RDNA4_NARROW, cycles=8),
 )
-# fmt: on
 
 
 def instructions_of(version: int) -> list[Instruction]:

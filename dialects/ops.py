@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-import mlir.dialects.scf as scf
 from mlir import ir
 
 from mxir.dialects.attributes import (
@@ -15,6 +14,7 @@ from mxir.dialects.attributes import (
     to_attribute,
     to_type,
 )
+from mxir.dialects.bindings import body
 from mxir.dialects.elements import F32, Element
 from mxir.dialects.encodings import Distributed
 from mxir.dialects.expr import Expr, create, emit
@@ -61,9 +61,10 @@ def index(value: Index) -> ir.Value:
     return Expr.of("index", value).value
 
 
-def workgroup_id(axis: str) -> Expr:
+def grid_id(name: str, axis: str) -> Expr:
+    """`gpu.block_id` or `gpu.thread_id`."""
     dimension = ir.Attribute.parse(f"#gpu<dim {axis}>")
-    return Expr(emit("gpu.block_id", [], to_type("index"), dimension=dimension))
+    return Expr(emit(name, [], to_type("index"), dimension=dimension))
 
 
 def size(array: ir.Value, axis: int) -> Expr:
@@ -78,7 +79,10 @@ def read(array: ir.Value) -> ir.Value:
 
 def matmul(a: ir.Value, b: ir.Value, accumulator: Element, parts: int = 1) -> ir.Value:
     """With several `parts` of K, their products lie along a new first axis."""
-    shape = [parts] * (parts > 1) + [*ir.ShapedType(a.type).shape[:-1], ir.ShapedType(b.type).shape[-1]]
+    shape = [parts] * (parts > 1) + [
+        *ir.ShapedType(a.type).shape[:-1],
+        ir.ShapedType(b.type).shape[-1],
+    ]
     return emit("mx.matmul", [a, b], ir.RankedTensorType.get(shape, to_type(accumulator)))
 
 
@@ -113,7 +117,7 @@ def load(
 
 def edges_of(load: ir.Operation) -> tuple[str, ...]:
     rank = ir.ShapedType(load.results[0].type).rank
-    return attribute_of(load, "edges", ("zero",) * rank)  # type: ignore[no-any-return]
+    return attribute_of(load, "edges", ("zero",) * rank)
 
 
 def store(tile: ir.Value, array: ir.Value, origin: Sequence[Index]) -> None:
@@ -149,7 +153,7 @@ def lds_store(tile: ir.Value, buffer: ir.Value, at: Sequence[int] | None = None)
 
 def lds_origin(access: ir.Operation) -> tuple[int, ...]:
     rank = ir.ShapedType(access.operands[-1].type).rank
-    return attribute_of(access, "at", (0,) * rank)  # type: ignore[no-any-return]
+    return attribute_of(access, "at", (0,) * rank)
 
 
 def barrier() -> None:
@@ -196,12 +200,22 @@ def loop(
     prefetch: bool = False,
 ) -> list[ir.Value]:
     """An `scf.for`. `trip` takes the counter and the carried values, and gives the next ones."""
-    op = scf.ForOp(index(start), index(stop), index(step), list(initial))
+    op = empty_loop(index(start), index(stop), index(step), initial)
     if prefetch:
         op.attributes[PREFETCH] = ir.UnitAttr.get()
-    with ir.InsertionPoint(op.body):
-        create("scf.yield", trip(Expr(op.induction_variable), list(op.inner_iter_args)))
+    counter, *carried = body(op).arguments
+    with ir.InsertionPoint(body(op)):
+        create("scf.yield", trip(Expr(counter), list(carried)))
     return list(op.results)
+
+
+def empty_loop(
+    start: ir.Value, stop: ir.Value, step: ir.Value, initial: Sequence[ir.Value]
+) -> ir.Operation:
+    types = [value.type for value in initial]
+    op = ir.Operation.create("scf.for", types, [start, stop, step, *initial], regions=1).operation
+    op.regions[0].blocks.append(start.type, *types)
+    return op
 
 
 def when(
@@ -210,11 +224,12 @@ def when(
     otherwise: Sequence[ir.Value] = (),
 ) -> list[ir.Value]:
     """An `scf.if` that gives the values of `then`, or else `otherwise`."""
-    op = scf.IfOp(condition.value, [value.type for value in otherwise], has_else=bool(otherwise))
-    with ir.InsertionPoint(op.then_block):
+    types = [value.type for value in otherwise]
+    op = ir.Operation.create("scf.if", types, [condition.value], regions=2)
+    with ir.InsertionPoint(op.regions[0].blocks.append()):
         create("scf.yield", then() or ())
     if otherwise:
-        with ir.InsertionPoint(op.else_block):
+        with ir.InsertionPoint(op.regions[1].blocks.append()):
             create("scf.yield", otherwise)
     return list(op.results)
 

@@ -9,13 +9,14 @@ import numbers
 import reprlib
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from mxir.dialects.errors import Error
 
 AnyRecord = TypeVar("AnyRecord", bound="Record")
 
+_type_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 _PLAIN_NAMES = {int: "an integer", bool: "true or false", str: "a string"}
 
 
@@ -24,8 +25,9 @@ class Record:
     """Its annotations say what each field may hold. A list is taken for a tuple."""
 
     def __post_init__(self) -> None:
-        for name, annotation in _annotations(type(self)).items():
-            value = getattr(self, name)
+        annotations = _type_hints(type(self))
+        for name in (field.name for field in dataclasses.fields(self)):
+            value, annotation = getattr(self, name), annotations[name]
             try:
                 object.__setattr__(self, name, _conformed(value, annotation))
             except TypeError:
@@ -75,15 +77,11 @@ def attribute_text(value: object) -> str:
     if isinstance(value, tuple | list):
         return "[" + ", ".join(map(attribute_text, value)) + "]"
     if isinstance(value, str):
-        plain = (chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in value.encode())
+        plain = (
+            chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in value.encode()
+        )
         return '"' + "".join(plain) + '"'
     return json.dumps(value) if isinstance(value, bool) else str(value)
-
-
-@functools.cache
-def _annotations(record: type[Record]) -> dict[str, Any]:
-    hints = typing.get_type_hints(record)
-    return {field.name: hints[field.name] for field in dataclasses.fields(record)}
 
 
 def _conformed(value: object, annotation: Any) -> object:

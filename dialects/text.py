@@ -5,17 +5,27 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 from mlir import ir
 
 from mxir.dialects.bindings import diagnosed, walk
-from mxir.dialects.errors import IRError, Position
+from mxir.dialects.errors import Error, IRError, Position
 from mxir.dialects.verify import verify
 
 _UNNAMED = "-"  # what MLIR calls text that it parses from memory
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
 # A dialect attribute with no other inside it, or a string, in which nothing is an attribute.
 _INNERMOST = re.compile(rf"{_STRING}|#mx\.(\w+)<\{{(?:(?!#mx\.)[^{{}}\"])*\}}>")
+
+
+def read_source(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise Error(f"{path} is not UTF-8 text") from None
 
 
 def parse(text: str, filename: str = "<string>") -> ir.Module:
@@ -29,7 +39,9 @@ def parse(text: str, filename: str = "<string>") -> ir.Module:
         with diagnosed():
             module = ir.Module.parse(text.removeprefix("\ufeff"))
     except IRError as error:
-        raise IRError([replace(d, position=renamed(d.position)) for d in error.diagnostics]) from None
+        raise IRError(
+            [replace(d, position=renamed(d.position)) for d in error.diagnostics]
+        ) from None
     for op in walk(module.operation):
         place = op.location
         if place.is_a_file() and place.filename == _UNNAMED:

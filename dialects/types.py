@@ -121,7 +121,7 @@ class ArrayType:
     shape: tuple[int | None, ...]
     element: Element
     strides: tuple[int | None, ...]  # in elements
-    promises: Global = Global()  # noqa: RUF009 (it is frozen)
+    promises: Global = Global()
 
     def __post_init__(self) -> None:
         if self.element == I1:

@@ -33,7 +33,7 @@ _RULES: dict[str, Rule] = {}
 
 
 def verify(module: ir.Operation) -> None:
-    """Raise an `IRError` with the first fault of each function. MLIR's verifier must have passed."""
+    """Raise an `IRError` with each function's first fault. MLIR's verifier must have passed."""
     with at(module):
         if ops.TARGET in module.attributes:
             target_named(attribute_of(module, ops.TARGET))
@@ -124,7 +124,7 @@ def _guard(op: ir.Operation) -> None:
 @_verifies("mx.load", "mx.store")
 def _load_or_store(op: ir.Operation) -> None:
     is_load = op.name == "mx.load"
-    value, memref, *origin = (*op.results, *op.operands)
+    value, memref, *origin = [*op.results, *op.operands]
     tile, array = tile_type(value.type), array_type(memref.type)
     _require_only_attributes(op, *(["edges"] if is_load else []))
     _require_same_element(memref.type, value.type)
@@ -147,7 +147,7 @@ def _lds_alloc(op: ir.Operation) -> None:
 
 @_verifies("mx.lds_load", "mx.lds_store")
 def _lds_access(op: ir.Operation) -> None:
-    value, memref = (*op.results, *op.operands)
+    value, memref = [*op.results, *op.operands]
     tile, buffer, origin = tile_type(value.type), lds_type(memref.type), ops.lds_origin(op)
     _require_only_attributes(op, "at")
     _require_same_element(memref.type, value.type)
@@ -184,7 +184,9 @@ def _dot(op: ir.Operation) -> None:
         a_run, b_run = a.layout.run_length(-1), b.layout.run_length(-2)
         if a_run != b_run:
             raise Error(f"has k_width {a_run} on A but {b_run} on B")
-        count = c.layout.register_count // instruction.d.register_count * a.shape[-1] // instruction.k
+        count = (
+            c.layout.register_count // instruction.d.register_count * a.shape[-1] // instruction.k
+        )
     elif a.element == b.element == c.element and c.element in (F32, F64):
         count = c.layout.register_count * a.shape[-1]
     else:

@@ -15,7 +15,9 @@ _MAX_DEPTH = 8
 # Ops whose result is a sum of multiples of these operands, or one of them.
 _COMBINING = {
     **dict.fromkeys(("addi", "subi", "ori", "xori", "remui", "remsi"), slice(None)),
-    **dict.fromkeys(("minsi", "minui", "maxsi", "maxui", "index_cast", "index_castui"), slice(None)),
+    **dict.fromkeys(
+        ("minsi", "minui", "maxsi", "maxui", "index_cast", "index_castui"), slice(None)
+    ),
     "select": slice(1, None),
 }
 

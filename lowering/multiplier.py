@@ -1,4 +1,4 @@
-"""How a chip multiplies two element types: natively, after an exact widening, or with vector FMAs."""
+"""How a chip multiplies two types: natively, after an exact widening, or with vector FMAs."""
 
 from __future__ import annotations
 

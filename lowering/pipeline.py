@@ -30,7 +30,9 @@ def pass_name(step: Pass | type) -> str:
     if isinstance(step, str):
         return re.split(r"[{(]", step)[0].strip()
     named = step if hasattr(step, "__name__") else type(step)
-    field_names = [f.name for f in dataclasses.fields(step)] if dataclasses.is_dataclass(step) else []
+    field_names = (
+        [f.name for f in dataclasses.fields(step)] if dataclasses.is_dataclass(step) else []
+    )
     if isinstance(name := getattr(step, "name", None), str) and "name" not in field_names:
         return name
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", named.__name__.strip("_")).lower()
@@ -40,7 +42,9 @@ def pass_text(step: Pass) -> str:
     """A pass with its options, as in `mxir-opt --pass-pipeline`."""
     if isinstance(step, str):
         return step
-    fields = dataclasses.fields(step) if dataclasses.is_dataclass(step) else ()
+    fields: Iterable[dataclasses.Field] = (
+        dataclasses.fields(step) if dataclasses.is_dataclass(step) else ()
+    )
     values = {field.name.replace("_", "-"): getattr(step, field.name) for field in fields}
     options = [f"{name}={_option_text(v)}" for name, v in values.items() if v is not None]
     return pass_name(step) + (f"{{{' '.join(options)}}}" if options else "")

@@ -11,12 +11,11 @@ The new load follows the old tile's last use, so both can share their registers.
 
 from __future__ import annotations
 
-import mlir.dialects.scf as scf
 from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.bindings import at, body, children, erase, error_at, producer, replace, walk
-from mxir.dialects.expr import Expr
+from mxir.dialects.expr import Expr, create
 
 _WRITES_MEMORY = ("mx.store", "memref.store", "llvm.store", "func.call")
 _RECOMPUTABLE = ("mx.guard", "memref.dim")
@@ -47,30 +46,30 @@ def _pipeline(loop: ir.Operation) -> None:
 
     with ir.InsertionPoint(loop):
         first = load_for(Expr(start))
-        new_loop = scf.ForOp(start, stop, step, [*initial, *first])
+        new_loop = ops.empty_loop(start, stop, step, [*initial, *first])
     for name in loop.attributes:
         new_loop.attributes[name] = loop.attributes[name]
-    with ir.InsertionPoint(new_loop.body):
-        following = load_for(Expr(new_loop.induction_variable) + Expr(step))
-    early = children(new_loop.body)
+    with ir.InsertionPoint(body(new_loop)):
+        following = load_for(Expr(body(new_loop).arguments[0]) + Expr(step))
+    early = children(body(new_loop))
 
     for op in old_body:
-        new_loop.body.append(op)
-    arguments = list(new_loop.body.arguments)
+        body(new_loop).append(op)
+    arguments = list(body(new_loop).arguments)
     for old, new in zip(body(loop).arguments, arguments, strict=False):
         old.replace_all_uses_with(new)
     for load, carried in zip(loads, arguments[-len(loads) :], strict=True):
         replace(load, [carried])
-    *trip, old_yield = children(new_loop.body)
+    *trip, old_yield = children(body(new_loop))
     with ir.InsertionPoint(old_yield):
-        scf.YieldOp([*old_yield.operands, *following])
+        create("scf.yield", [*old_yield.operands, *following])
     erase(old_yield)
 
     stores = [op for op in trip if op.name == "mx.lds_store"]
     for op in reversed(early) if stores else ():
         op.move_after(stores[-1])
     replace(loop, list(new_loop.results)[: len(initial)])
-    _hoist_above_dots(new_loop.operation)
+    _hoist_above_dots(new_loop)
 
 
 def _defined_in(block: ir.Block, value: ir.Value) -> bool:

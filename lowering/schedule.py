@@ -47,8 +47,8 @@ class Schedule(Attribute):
         for axis, size, waves in zip("MNK", self.tile, (*self.waves, 1), strict=True):
             if size < INSTRUCTION_SIZE * waves:
                 raise Error(
-                    f"the tile's {axis} is {size}, but must be at least {INSTRUCTION_SIZE * waves}: "
-                    f"{INSTRUCTION_SIZE} for each wave along it"
+                    f"the tile's {axis} is {size}, but must be at least "
+                    f"{INSTRUCTION_SIZE * waves}: {INSTRUCTION_SIZE} for each wave along it"
                 )
         if self.prefetch not in (0, 1):
             raise Error(f"prefetch must be 0 or 1, not {self.prefetch}")
@@ -70,7 +70,9 @@ class Schedule(Attribute):
         """Which workgroup computes the tile in this row and column of tiles."""
         rows, columns = self.tile_counts(m, n)
         first_row = row - row % self.group_rows
-        return first_row * columns + column * min(self.group_rows, rows - first_row) + row - first_row
+        return (
+            first_row * columns + column * min(self.group_rows, rows - first_row) + row - first_row
+        )
 
 
 def grid_for(workgroups: int) -> tuple[int, int, int]:

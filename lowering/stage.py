@@ -15,15 +15,13 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import tile_type, to_type
-from mxir.dialects.banks import conflict_cycles
+from mxir.dialects.banks import best_buffer
 from mxir.dialects.bindings import ancestor_in, at, body, erase, users, walk
 from mxir.dialects.bindings import replace as replace_op
-from mxir.dialects.encodings import Blocked, DotOperand, Shared
-from mxir.dialects.layout import Layout, log2
+from mxir.dialects.encodings import Blocked, DotOperand
 from mxir.dialects.targets import Target
 from mxir.dialects.types import ACCESS_BITS, LdsType, TileType
 from mxir.dialects.verify import instruction_for_dot
-
 
 
 def stage_through_lds(function: ir.Operation, target: Target) -> None:
@@ -34,7 +32,9 @@ def stage_through_lds(function: ir.Operation, target: Target) -> None:
         source, result = tile_type(op.operands[0].type), tile_type(op.results[0].type)
         assert isinstance(result.encoding, DotOperand)
         with at(op):
-            buffer = best_buffer(result, result.encoding.k_axis, source.layout, target)
+            buffer = best_buffer(
+                result.element, result.encoding.k_axis, source.layout, result.layout, target
+            )
             staged[op.results[0]] = buffers.reserve(buffer, op)
             with ir.InsertionPoint(op):
                 ops.lds_store(op.operands[0], staged[op.results[0]])
@@ -53,7 +53,10 @@ def _is_staged(conversion: ir.Operation) -> bool:
     return (
         isinstance(source.encoding, Blocked)
         and isinstance(result.encoding, DotOperand)
-        and all(t.layout.run_length(result.encoding.k_axis) * t.element.bits >= 8 for t in (source, result))
+        and all(
+            t.layout.run_length(result.encoding.k_axis) * t.element.bits >= 8
+            for t in (source, result)
+        )
         and bool(readers)
         and all(reader.name == "mx.dot" for reader in readers)
     )
@@ -87,31 +90,6 @@ def _is_read_after(conversion: ir.Operation, later: ir.Operation) -> bool:
         enclosing = enclosing.parent
     readers = (ancestor_in(block, reader) for reader in users(conversion.results[0]))
     return not all(reader.is_before_in_block(enclosing) for reader in readers)
-
-
-def best_buffer(tile: TileType, axis: int, written: Layout, target: Target) -> LdsType:
-    """A buffer with rows along `axis` that the fewest conflicts slow down.
-
-    Padding comes before swizzling, because it lets one address register serve every access.
-    """
-    order = (axis, *(other for other in reversed(range(len(tile.shape))) if other != axis))
-    row, piece = tile.shape[axis], ACCESS_BITS // tile.element.bits
-    # Lanes that each write several rows start that many rows apart.
-    rows_per_lane = written.run_length(order[1]) if len(order) > 1 else 1
-    candidates = [Shared(order, padding=((row, piece),))]
-    if rows_per_lane > 1:
-        candidates.append(Shared(order, padding=((row, piece), (row * rows_per_lane, piece))))
-
-    all_banks = target.lds_banks * 32 // tile.element.bits
-    masks = [piece << bit for bit in range(log2(min(row, all_banks) // piece))]
-    swizzle = (*[0] * max(0, log2(all_banks // row)), *masks)
-    if masks:
-        candidates += [Shared(order, swizzle=swizzle), Shared(order, swizzle=(*swizzle, *masks))]
-
-    def conflicts(buffer: LdsType) -> int:
-        return sum(conflict_cycles(buffer, layout, target) for layout in (written, tile.layout))
-
-    return min((LdsType(tile.shape, tile.element, shared) for shared in candidates), key=conflicts)
 
 
 def _dot_from_lds(dot: ir.Operation, staged: dict[ir.Value, ir.Value]) -> ir.Value:

@@ -23,8 +23,8 @@ from mlir import ir
 from mxir.dialects import ops
 from mxir.dialects.attributes import array_type, attribute_of, element_of, shape_of, to_type
 from mxir.dialects.bindings import at, body, children, erase, error_at, producer, walk
-from mxir.dialects.encodings import Blocked, Distributed, Wmma
 from mxir.dialects.elements import Element
+from mxir.dialects.encodings import Blocked, Distributed, Wmma
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.targets import Target
@@ -70,10 +70,14 @@ def _is_whole_operand(value: ir.Value) -> bool:
 
 def _graph_of(function: ir.Operation) -> list[ir.Operation]:
     """The ops on whole operands, once it is clear that they can be tiled."""
-    graph = [op for op in walk(function) if any(map(_is_whole_operand, (*op.operands, *op.results)))]
+    graph = [
+        op for op in walk(function) if any(map(_is_whole_operand, (*op.operands, *op.results)))
+    ]
     has_written = False
     for op in graph:
-        is_known = op.name in (*ops.GRAPH_OPS, "mx.broadcast", "mx.reduce") or ops.is_elementwise(op)
+        is_known = op.name in (*ops.GRAPH_OPS, "mx.broadcast", "mx.reduce") or ops.is_elementwise(
+            op
+        )
         if not is_known or len(op.results) > 1:
             raise error_at(op, "cannot be tiled")
         if op.block != body(function):
@@ -93,7 +97,9 @@ def _for_own_tile(
     *batch_sizes, m, n = (ops.size(output, axis) for axis in range(ir.MemRefType(output.type).rank))
     rows, columns = (m - 1) // schedule.tile[0] + 1, (n - 1) // schedule.tile[1] + 1
     count = math.prod(batch_sizes, start=rows * columns)
-    number = ops.workgroup_id("x") * ((count - 1) // GRID_WIDTH + 1) + ops.workgroup_id("y")
+    number = ops.grid_id("gpu.block_id", "x") * ((count - 1) // GRID_WIDTH + 1) + ops.grid_id(
+        "gpu.block_id", "y"
+    )
 
     def locate_and_compute() -> None:
         batch: list[Expr] = []
@@ -225,7 +231,9 @@ class _Workgroup:
         is_split = len(self.origin) > ir.MemRefType(a.type).rank
         parts = ir.ShapedType(matmul.results[0].type).shape[0] if is_split else 1
         if parts != self.schedule.split_k:
-            raise Error(f"cuts K into {parts} parts, but its schedule has split_k = {self.schedule.split_k}")
+            raise Error(
+                f"cuts K into {parts} parts, but its schedule has split_k = {self.schedule.split_k}"
+            )
         last = (ops.size(a, -1) - 1).maximum(0) // depth
         if not is_split:
             return 0, last * depth
@@ -235,7 +243,13 @@ class _Workgroup:
         return first * depth, (first + share - 1).minimum(last).maximum(first) * depth
 
     def _operand(
-        self, value: ir.Value, index: int, element: Element, parent: Wmma | Blocked, k: Expr, k_edge: str
+        self,
+        value: ir.Value,
+        index: int,
+        element: Element,
+        parent: Wmma | Blocked,
+        k: Expr,
+        k_edge: str,
     ) -> ir.Value:
         """The tile of A or B at `k`, ready for the dot."""
         array = _array_behind(value)

@@ -10,9 +10,9 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import element_of, is_tile, tile_type, to_type
-from mxir.dialects.bindings import at, blocks, children
+from mxir.dialects.bindings import at, blocks, children, producer
 from mxir.dialects.errors import Error
-from mxir.dialects.expr import Expr, emit
+from mxir.dialects.expr import Expr, create, emit
 from mxir.dialects.layout import is_power_of_two, log2
 from mxir.dialects.targets import Target
 from mxir.lowering.rocdl.registers import Registers, lane_type, pack, packed_type, unpack
@@ -34,6 +34,11 @@ def lowers(*names: str) -> Callable[[AnyRule], AnyRule]:
         return rule
 
     return register
+
+
+def pin_order() -> None:
+    """LLVM's scheduler moves no instruction past this point."""
+    create("rocdl.sched.barrier", mask=ir.IntegerAttr.get(to_type("i32"), 0))
 
 
 def lowered_type(type_: ir.Type) -> ir.Type:
@@ -87,6 +92,8 @@ class Converter:
             if lowered_type(value.type) != value.type and is_lane_level:
                 raise Error(f"is an op of one lane, and cannot work on {value.type}")
 
+        if op.name == "scf.yield" and any(producer(value, "mx.load") for value in op.operands):
+            pin_order()  # packing a prefetched tile waits for it, so that has to come last
         operands = [self._packed(operand) for operand in op.operands]
         results = [lowered_type(result.type) for result in op.results]
         attributes = {name: op.attributes[name] for name in op.attributes if name != ops.PREFETCH}
@@ -100,7 +107,7 @@ class Converter:
 
     def _packed(self, value: ir.Value) -> ir.Value:
         lowered = self.lowered[value]
-        return pack(lowered, tile_type(value.type)) if isinstance(lowered, Registers) else lowered  # type: ignore[no-any-return]
+        return pack(lowered, tile_type(value.type)) if isinstance(lowered, Registers) else lowered
 
     def thread(self) -> Expr:
         """This lane's number in its workgroup."""

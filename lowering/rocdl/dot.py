@@ -16,7 +16,7 @@ from mxir.dialects.instructions import Instruction
 from mxir.dialects.layout import Coordinate, span
 from mxir.dialects.types import TileType
 from mxir.dialects.verify import instruction_for_dot
-from mxir.lowering.rocdl.converter import Converter, lowers
+from mxir.lowering.rocdl.converter import Converter, lowers, pin_order
 from mxir.lowering.rocdl.registers import (
     Registers,
     bitcast,
@@ -29,14 +29,19 @@ from mxir.lowering.rocdl.registers import (
 
 
 @lowers("mx.dot")
-def _dot(converter: Converter, op: ir.Operation, a: Registers, b: Registers, c: Registers) -> Registers:
+def _dot(
+    converter: Converter, op: ir.Operation, a: Registers, b: Registers, c: Registers
+) -> Registers:
     a_type, b_type, c_type = (tile_type(operand.type) for operand in op.operands)
     if not isinstance(c_type.encoding, Wmma):
         return _multiply_add(a, b, c, c_type)
     instruction = instruction_for_dot(a_type, b_type, c_type)
-    a_operands, b_operands = _Operands(a, a_type, -1, instruction), _Operands(b, b_type, -2, instruction)
-    order = slice(None, None, -1 if c_type.encoding.transposed else 1)
-    elements = (a_type.element, b_type.element)[order]
+    a_operands, b_operands = (
+        _Operands(a, a_type, -1, instruction),
+        _Operands(b, b_type, -2, instruction),
+    )
+    order = -1 if c_type.encoding.transposed else 1
+    elements = (a_type.element, b_type.element)[::order]
 
     results = instruction.d.register_count
     groups = natural_groups(c_type)
@@ -50,10 +55,14 @@ def _dot(converter: Converter, op: ir.Operation, a: Registers, b: Registers, c: 
         for number, group in enumerate(groups):
             for half in range(len(group) // results):
                 corner = c_type.layout.register_offsets[group[half]]
-                operands = (a_operands.at(corner, step), b_operands.at(corner, step))[order]
+                operands = (a_operands.at(corner, step), b_operands.at(corner, step))[::order]
                 tied_half = half if is_tied else None
                 sums[number] = _issue(instruction, operands, elements, sums[number], tied_half)
                 converter.matrix_instructions += 1
+    if a_type.layout.run_length(-1) > instruction.a.register_count:
+        # One read from LDS feeds several instructions. If LLVM mixed this dot with the next, it
+        # would keep half-used reads alive, and spill.
+        pin_order()
 
     if instruction.uses_half_registers and not is_tied:
         sums = [shuffle(both, both, range(0, 2 * results, 2)) for both in sums]
@@ -113,7 +122,9 @@ def _issue(
     if tied_half is not None:
         # ROCDL has no op for the form that keeps the other half of each register.
         arguments = [*operands, sums, constant(to_type("i1"), tied_half)]
-        return llvm.call_intrinsic(sums.type, f"llvm.amdgcn.{instruction.op}.tied", arguments, [], [])
+        return llvm.call_intrinsic(
+            sums.type, f"llvm.amdgcn.{instruction.op}.tied", arguments, [], []
+        )
     flags = {}
     if not instruction.accumulator.is_float:
         flags = {"signA": not elements[0].is_unsigned, "signB": not elements[1].is_unsigned}

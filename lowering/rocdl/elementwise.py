@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+
 import ml_dtypes
 import numpy as np
 from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import element_of, is_tile, tile_type
+from mxir.dialects.elements import I4, I8
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit, scalar_type
 from mxir.lowering.rocdl import functions, small_floats
 from mxir.lowering.rocdl.converter import ELEMENTWISE, Converter, lowered_type, lowers
 from mxir.lowering.rocdl.registers import (
+    Group,
     Registers,
     bitcast,
     bits_of,
@@ -74,6 +78,13 @@ def _elementwise(
         return _apply(op, operands, types)  # type: ignore[arg-type]
     tiles = [tile_type(result.type) for result in op.results]
     groups = natural_groups(tiles[0])
+    if op.name == "arith.trunci" and (tile_type(op.operands[0].type).element, tiles[0].element) == (
+        I8,
+        I4,
+    ):
+        assert isinstance(operands[0], Registers)
+        if len(groups[0]) >= 8:
+            return [Registers.build(tiles[0], functools.partial(_low_nibbles, operands[0]))]
     types = [vector_of(len(groups[0]), lowered_type(scalar_type(r.type))) for r in op.results]
     rows = [
         _apply(op, [x.take(group) if isinstance(x, Registers) else x for x in operands], types)
@@ -85,6 +96,13 @@ def _elementwise(
     ]
 
 
+def _low_nibbles(bytes_: Registers, group: Group) -> ir.Value:
+    """Eight at a time, where LLVM would take them one by one."""
+    dwords = vector_of(len(group) // 8, "i32")
+    even, odd = (Expr(bitcast(bytes_.take(group[first::2]), dwords)) for first in (0, 1))
+    return bitcast((even & 0x0F0F0F0F | odd << 4 & 0xF0F0F0F0).value, vector_of(len(group), "i4"))
+
+
 def _apply(op: ir.Operation, operands: list[ir.Value], types: list[ir.Type]) -> list[ir.Value]:
     """`op` on values of one lane, giving results of `types`."""
     name, first = op.name, Expr(operands[0])
@@ -93,7 +111,9 @@ def _apply(op: ir.Operation, operands: list[ir.Value], types: list[ir.Type]) -> 
     if name in ("arith.index_cast", "arith.index_castui"):
         is_narrowing = bits_of(scalar_type(types[0])) < bits_of(scalar_type(first.type))
         widening = "arith.extui" if name.endswith("ui") else "arith.extsi"
-        return [first.cast("arith.trunci" if is_narrowing else widening, scalar_type(types[0])).value]
+        return [
+            first.cast("arith.trunci" if is_narrowing else widening, scalar_type(types[0])).value
+        ]
     if name != "arith.select" and any(_is_small_float(v.type) for v in (*op.operands, *op.results)):
         return [_convert_small_float(op, first).value]
     if name.startswith("math.") and (expanded := functions.expand(name, list(map(Expr, operands)))):

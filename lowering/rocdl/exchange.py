@@ -1,1 +1,192 @@
+"""Ops that move elements between lanes: layout conversions and reductions."""
 
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import mlir.dialects.vector as vector
+from mlir import ir
+
+from mxir.dialects.attributes import attribute_of, element_of, tile_type, to_type
+from mxir.dialects.banks import best_buffer
+from mxir.dialects.elements import I8
+from mxir.dialects.expr import Expr, emit
+from mxir.dialects.layout import Bases, Coordinate, Layout, steps
+from mxir.dialects.types import LdsType
+from mxir.lowering.rocdl import lds
+from mxir.lowering.rocdl.converter import Converter, lowers
+from mxir.lowering.rocdl.registers import Registers, bitcast, bits_of, words
+
+_VECTOR_BASES = 3  # work on up to eight registers at once
+_BARRIER_COST = 8  # in dwords moved
+
+
+@lowers("mx.convert_layout")
+def _convert_layout(converter: Converter, op: ir.Operation, values: Registers) -> Registers:
+    return _redistribute(converter, values, tile_type(op.results[0].type).layout)
+
+
+def _redistribute(converter: Converter, values: Registers, wanted: Layout) -> Registers:
+    """By the cheapest way: within each lane, across the lanes of a wave, or through LDS."""
+    held = values.layout
+
+    def leaves(before: Bases, after: Bases) -> bool:
+        return any(any(old) and old != new for old, new in zip(before, after, strict=True))
+
+    if not leaves(held.threads, wanted.threads):
+        return _within_wave(converter, values, wanted, crosses_lanes=False)
+    buffer = _scratch_type(converter, values, wanted)
+    if leaves(held.waves, wanted.waves) or _lds_cost(buffer, held, wanted) < _permute_cost(
+        values, wanted
+    ):
+        return _through_lds(converter, values, wanted, buffer)
+    return _within_wave(converter, values, wanted, crosses_lanes=True)
+
+
+def _kept_bases(held: Layout, wanted: Layout) -> list[Coordinate]:
+    return [basis for basis in wanted.registers if basis in held.registers][:_VECTOR_BASES]
+
+
+def _selecting_bases(held: Layout, wanted: Layout) -> list[Coordinate]:
+    """Which register a lane needs then depends on the lane, and hardware cannot index registers."""
+    return [basis for basis in held.registers if basis in wanted.threads]
+
+
+def _permute_cost(values: Registers, wanted: Layout) -> int:
+    length = 1 << len(_kept_bases(values.layout, wanted))
+    dwords = wanted.register_count // length * max(1, length * bits_of(values.element) // 32)
+    return dwords << len(_selecting_bases(values.layout, wanted))
+
+
+def _lds_cost(buffer: LdsType, *layouts: Layout) -> int:
+    lengths = [(layout.register_count, buffer.access_length(layout)) for layout in layouts]
+    dwords = (count // n * max(1, n * buffer.element.bits // 32) for count, n in lengths)
+    return sum(dwords) + 2 * _BARRIER_COST
+
+
+def _bits_for(bases: Sequence[Coordinate], coordinate: Coordinate) -> int:
+    """The register or lane number whose `bases` make up their share of `coordinate`."""
+    return sum(
+        1 << bit for bit, basis in enumerate(bases) if any(map(int.__and__, basis, coordinate))
+    )
+
+
+def _within_wave(
+    converter: Converter, values: Registers, wanted: Layout, crosses_lanes: bool
+) -> Registers:
+    held = values.layout
+
+    def fetch(registers: list[int], lane_bits: int, selecting: list[Coordinate]) -> ir.Value:
+        if selecting:
+            [bit], rest = held.register_bits(selecting[:1]), selecting[1:]
+            is_set = (converter.thread() & 1 << wanted.threads.index(selecting[0])) != 0
+            low, high = (fetch([r | x for r in registers], lane_bits, rest) for x in (0, bit))
+            return Expr(high).where(is_set, Expr(low)).value
+        if not crosses_lanes:
+            return values.take(registers)
+        lane = converter.thread_offset([_bits_for(held.lanes, basis) for basis in wanted.threads])
+        return _from_lane(values.take(registers), lane ^ lane_bits)
+
+    vectors = []
+    for group in wanted.groups(_kept_bases(held, wanted)):
+        offsets = [wanted.register_offsets[register] for register in group]
+        registers = [_bits_for(held.registers, offset) for offset in offsets]
+        lane_bits = _bits_for(held.lanes, offsets[0])
+        vectors.append((group, fetch(registers, lane_bits, _selecting_bases(held, wanted))))
+    return Registers(wanted, vectors)
+
+
+def _from_lane(value: ir.Value, lane: Expr) -> ir.Value:
+    """`value` as another lane of the wave has it."""
+    address, bits = (lane * 4).value, bits_of(value.type)
+
+    def permuted(dword: ir.Value) -> ir.Value:
+        return emit("rocdl.ds_bpermute", [address, dword], dword.type)
+
+    if bits <= 32:
+        dword = Expr(bitcast(value, words(bits))).cast("arith.extui", "i32")
+        return bitcast(
+            Expr(permuted(dword.value)).cast("arith.trunci", words(bits)).value, value.type
+        )
+    dwords = bitcast(value, words(bits))
+    moved = [permuted(vector.ExtractOp(dwords, [], [i]).result) for i in range(bits // 32)]
+    return bitcast(emit("vector.from_elements", moved, dwords.type), value.type)
+
+
+def _scratch_type(converter: Converter, values: Registers, wanted: Layout) -> LdsType:
+    element = element_of(values.element) if bits_of(values.element) >= 8 else I8
+    axis = max(
+        reversed(range(len(wanted.shape))),
+        key=lambda axis: (
+            values.layout.run_length(axis) * wanted.run_length(axis),
+            wanted.shape[axis],
+        ),
+    )
+    return best_buffer(element, axis, values.layout, wanted, converter.target)
+
+
+def _through_lds(
+    converter: Converter, values: Registers, wanted: Layout, type_: LdsType
+) -> Registers:
+    """All such exchanges of a function share one buffer, so each waits for the one before."""
+    buffer, origin = lds.Buffer.in_global(converter, type_, "scratch"), (0,) * len(wanted.shape)
+    stored = to_type(type_.element)
+    lds.barrier()
+    buffer.store(converter, values.map(lambda v: Expr(v).cast("arith.extui", stored).value), origin)
+    lds.barrier()
+    loaded = buffer.load(converter, wanted, origin)
+    return loaded.map(lambda v: Expr(v).cast("arith.trunci", values.element).value)
+
+
+Combine = Callable[[Expr, Expr], Expr]
+_COMBINE: dict[str, Combine] = {
+    "add": Expr.__add__,
+    "mul": Expr.__mul__,
+    "min": Expr.minimum,
+    "max": Expr.maximum,
+}
+
+
+@lowers("mx.reduce")
+def _reduce(converter: Converter, op: ir.Operation, values: Registers) -> Registers:
+    """Within each lane, then across the lanes of a wave, then across waves."""
+    axis, combine = attribute_of(op, "axis"), _COMBINE[attribute_of(op, "kind")]
+    partial = _reduce_within_wave(converter, values, axis, combine)
+    layout = partial.layout
+    if layout.shape[axis] > 1:
+        along = tuple(basis for basis in layout.waves if basis[axis])
+        copies = tuple((0,) * len(basis) if basis[axis] else basis for basis in layout.waves)
+        gathered = replace(layout, registers=layout.registers + along, waves=copies)
+        partial = _reduce_within_wave(
+            converter, _redistribute(converter, partial, gathered), axis, combine
+        )
+    return _redistribute(converter, partial, tile_type(op.results[0].type).layout)
+
+
+def _reduce_within_wave(
+    converter: Converter, values: Registers, axis: int, combine: Combine
+) -> Registers:
+    """Leaves one element along `axis` for each wave that lies along it."""
+    held, rank = values.layout, len(values.layout.shape)
+    wave_count = 1 << sum(1 for basis in held.waves if basis[axis])
+    renumbered = iter(steps(rank, axis, 1, wave_count))
+    layout = Layout(
+        shape=(*held.shape[:axis], wave_count, *held.shape[axis + 1 :]),
+        registers=tuple(basis for basis in held.registers if not basis[axis]),
+        lanes=tuple((0,) * rank if basis[axis] else basis for basis in held.lanes),
+        waves=tuple(next(renumbered) if basis[axis] else basis for basis in held.waves),
+    )
+    along = held.groups(held.registers_along(axis))[0]
+    vectors = []
+    for group in layout.groups(layout.registers[:_VECTOR_BASES]):
+        first = [held.register_at[layout.register_offsets[register]] for register in group]
+        total = functools.reduce(
+            combine, (Expr(values.take([r | x for r in first])) for x in along)
+        )
+        for bit, basis in enumerate(held.lanes):
+            if basis[axis]:
+                total = combine(total, Expr(_from_lane(total.value, converter.thread() ^ 1 << bit)))
+        vectors.append((group, total.value))
+    return Registers(layout, vectors)

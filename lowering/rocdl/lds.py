@@ -16,7 +16,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, create
 from mxir.dialects.layout import Coordinate, Layout
 from mxir.dialects.types import LdsType
-from mxir.lowering.rocdl.converter import Converter, lowers
+from mxir.lowering.rocdl.converter import Converter, lowers, pin_order
 from mxir.lowering.rocdl.memory import advance
 from mxir.lowering.rocdl.registers import Group, Registers, bitcast, lane_type, vector_of, words
 
@@ -40,7 +40,9 @@ class Buffer:
         vectors = []
         for piece, address, bits in self._pieces(converter, layout, origin):
             value = llvm.load(words(bits), address, alignment=bits // 8)
-            vectors.append((piece, bitcast(value, vector_of(len(piece), lane_type(self.type.element)))))
+            vectors.append(
+                (piece, bitcast(value, vector_of(len(piece), lane_type(self.type.element))))
+            )
         return Registers(layout, vectors)
 
     def store(self, converter: Converter, values: Registers, origin: Coordinate) -> None:
@@ -54,9 +56,14 @@ class Buffer:
         shared, element_bits = self.type.encoding, self.type.element.bits
         length = self.type.access_length(layout)
         if length * element_bits < 8:
-            raise Error(f"would move part of a byte; a lane needs aligned pairs of {self.type.element}")
+            raise Error(
+                f"would move part of a byte; a lane needs aligned pairs of {self.type.element}"
+            )
         bases = [self.type.position(basis) for basis in layout.threads]
-        lane_position, lane_bits = converter.thread_offset(bases), functools.reduce(operator.or_, bases)
+        lane_position, lane_bits = (
+            converter.thread_offset(bases),
+            functools.reduce(operator.or_, bases),
+        )
 
         # A swizzle lets a register change bits that also depend on the lane. Those need an address
         # of their own; the rest is a constant that the instruction adds.
@@ -67,7 +74,9 @@ class Buffer:
             return advance(self.address, offset)
 
         for piece in layout.runs(shared.order[0], length):
-            position = self.type.position(layout.register_offsets[piece[0]]) ^ self.type.position(origin)
+            position = self.type.position(layout.register_offsets[piece[0]]) ^ self.type.position(
+                origin
+            )
             offset = shared.padded(position & ~lane_bits) * element_bits // 8
             yield piece, advance(base(position & lane_bits), offset), length * element_bits
 
@@ -77,7 +86,8 @@ def _allocate(converter: Converter, op: ir.Operation) -> Buffer:
     type_, target = lds_type(op.results[0].type), converter.target
     if type_.bytes > target.lds_bytes:
         raise Error(
-            f"needs {type_.bytes} bytes of LDS, but a workgroup on {target.name} has {target.lds_bytes}"
+            f"needs {type_.bytes} bytes of LDS, "
+            f"but a workgroup on {target.name} has {target.lds_bytes}"
         )
     return Buffer.in_global(converter, type_, f"lds{len(converter.lds_bytes)}")
 
@@ -109,9 +119,8 @@ def barrier() -> None:
         only_lds = '#llvm.mmra_tag<"amdgpu-synchronize-as":"local">'
         op.attributes["llvm.mmra"] = ir.Attribute.parse(only_lds)
 
-    pin = functools.partial(create, "rocdl.sched.barrier", mask=ir.IntegerAttr.get(to_type("i32"), 0))
-    pin()
+    pin_order()
     fence(llvm.AtomicOrdering.release)
     create("rocdl.s.barrier")
     fence(llvm.AtomicOrdering.acquire)
-    pin()
+    pin_order()

@@ -115,7 +115,9 @@ def _load_scalar(converter: Converter, op: ir.Operation, array: object, *at: ir.
         address = array.address_of([Expr(index) for index in at])
         return [llvm.load(type_, address, alignment=array.type.element.bits // 8)]
 
-    return (load() if array.enabled is None else ops.when(array.enabled, load, [constant(type_, 0)]))[0]
+    return (
+        load() if array.enabled is None else ops.when(array.enabled, load, [constant(type_, 0)])
+    )[0]
 
 
 @lowers("mx.load")
@@ -259,7 +261,9 @@ class _Buffer(_Access):
     def _operands(self, condition: Expr | None) -> Iterator[list[ir.Value]]:
         strides = [stride.cast("arith.trunci", "i32") for stride in self.strides]
         descriptor, zero = self._descriptor(strides), _integer("i32", 0).value
-        for offset, distance in zip(self.offsets(), self.byte_offsets(strides, self.lane), strict=True):
+        for offset, distance in zip(
+            self.offsets(), self.byte_offsets(strides, self.lane), strict=True
+        ):
             mask = _all([condition, self.mask(offset)])
             place = distance if mask is None else distance.where(mask, _PAST_ANY_BUFFER)
             yield [descriptor, place.value, zero, zero]

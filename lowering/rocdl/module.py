@@ -56,7 +56,9 @@ def _convert_function(function: ir.Operation, target: Target) -> None:
         raise Error("must have one block; write its control flow with scf")
     old_type = ir.FunctionType(ir.TypeAttr(function.attributes["function_type"]).value)
     expanded = [
-        argument_types(array_type(type_)) if isinstance(type_, ir.MemRefType) else [lowered_type(type_)]
+        argument_types(array_type(type_))
+        if isinstance(type_, ir.MemRefType)
+        else [lowered_type(type_)]
         for type_ in old_type.inputs
     ]
     inputs = [type_ for types in expanded for type_ in types]
@@ -68,7 +70,9 @@ def _convert_function(function: ir.Operation, target: Target) -> None:
         arguments = iter(entry.arguments)
         for number, old in enumerate(body(function).arguments):
             if isinstance(old.type, ir.MemRefType):
-                converter.lowered[old] = Array.from_arguments(array_type(old.type), number, arguments)
+                converter.lowered[old] = Array.from_arguments(
+                    array_type(old.type), number, arguments
+                )
             else:
                 converter.bind([old], [next(arguments)])
         converter.convert_block(body(function))
@@ -79,7 +83,9 @@ def _convert_function(function: ir.Operation, target: Target) -> None:
         _mark_as_kernel(lowered, function, converter)
 
 
-def _declaration(function: ir.Operation, inputs: list[ir.Type], results: list[ir.Type]) -> ir.Operation:
+def _declaration(
+    function: ir.Operation, inputs: list[ir.Type], results: list[ir.Type]
+) -> ir.Operation:
     """A kernel becomes an `llvm.func`, the only kind that ROCDL's attributes may stand on."""
     if ops.KERNEL in function.attributes:
         if results:

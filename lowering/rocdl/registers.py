@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
+import mlir.dialects.llvm as llvm
 import mlir.dialects.vector as vector
 from mlir import ir
 
@@ -19,6 +20,7 @@ from mxir.dialects.layout import Layout, log2
 from mxir.dialects.types import ACCESS_BITS, TileType
 
 Group = tuple[int, ...]
+Home = tuple[Group, int]  # the vector that holds a register, and its place there
 
 
 def lane_type(element: Element) -> ir.Type:
@@ -34,7 +36,7 @@ def vector_of(length: int, element: ir.Type | str) -> ir.Type:
 def bits_of(type_: ir.Type) -> int:
     if isinstance(type_, ir.VectorType):
         return type_.shape[0] * bits_of(type_.element_type)
-    return type_.width  # type: ignore[attr-defined,no-any-return]
+    return type_.width  # type: ignore[attr-defined]
 
 
 def words(bits: int) -> ir.Type:
@@ -75,12 +77,65 @@ class Registers:
             return self._vectors[tuple(registers)]
         homes = [self._homes[register] for register in registers]
         groups = list(dict.fromkeys(group for group, _ in homes))
+        if self._interleaves_dwords(homes):
+            return self._interleaved(homes)
         if len(groups) <= 2 and len(groups[0]) == len(groups[-1]):
             positions = [groups.index(group) * len(group) + place for group, place in homes]
             return shuffle(self._vectors[groups[0]], self._vectors[groups[-1]], positions)
         half = len(registers) // 2
         halves = self.take(registers[:half]), self.take(registers[half:])
         return shuffle(*halves, range(len(registers)))
+
+    def map(self, function: Callable[[ir.Value], ir.Value]) -> Registers:
+        return Registers(self.layout, [(g, function(v)) for g, v in self._vectors.items()])
+
+    @property
+    def element(self) -> ir.Type:
+        return ir.VectorType(next(iter(self._vectors.values())).type).element_type
+
+    def _interleaves_dwords(self, homes: list[Home]) -> bool:
+        """Whether whole dwords are to be made from parts of other whole dwords."""
+        bits = bits_of(self.element)
+        if bits not in (8, 16) or min(len(homes), len(homes[0][0])) * bits < 32:
+            return False
+        (group, place), following = homes[:2]
+        return following != (group, place + 1) and following != (group, place)
+
+    def _interleaved(self, homes: list[Home]) -> ir.Value:
+        """Left to itself, LLVM takes up to four times as many instructions as `v_perm` needs."""
+        size = bits_of(self.element) // 8
+        dwords = {
+            group: bitcast(self._vectors[group], vector_of(len(group) * size // 4, "i32"))
+            for group, _ in homes
+        }
+        starts = [(group, place * size + byte) for group, place in homes for byte in range(size)]
+        sources = {
+            key: vector.ExtractOp(dwords[key[0]], [], [key[1]]).result
+            for key in dict.fromkeys((group, start // 4) for group, start in starts)
+        }
+        wanted = [(sources[group, start // 4], start % 4) for group, start in starts]
+        results = [_dword_of(wanted[first : first + 4]) for first in range(0, len(wanted), 4)]
+        packed = emit("vector.from_elements", results, vector_of(len(results), "i32"))
+        return bitcast(packed, vector_of(len(homes), self.element))
+
+
+def _dword_of(wanted: Sequence[tuple[ir.Value, int]]) -> ir.Value:
+    """The dword whose bytes are these bytes of these dwords."""
+    sources = list(dict.fromkeys(dword for dword, _ in wanted))
+    if len(sources) > 2:
+        # Each half also takes the neighbouring bytes, so that a transposition shares it.
+        halves = [
+            _dword_of([(dword, byte & 2 | side) for side in (0, 1) for dword, byte in pair])
+            for pair in (wanted[:2], wanted[2:])
+        ]
+        return _dword_of(
+            [(halves[i // 2], byte % 2 * 2 + i % 2) for i, (_, byte) in enumerate(wanted)]
+        )
+    selector = sum(
+        4 * sources.index(dword) + byte << 8 * i for i, (dword, byte) in enumerate(wanted)
+    )
+    operands = [sources[-1], sources[0], constant(sources[0].type, selector)]
+    return llvm.call_intrinsic(sources[0].type, "llvm.amdgcn.perm", operands, [], [])
 
 
 def natural_groups(tile: TileType) -> list[Group]:

@@ -70,7 +70,9 @@ def narrow(value: Expr, source: Element, result: Element) -> Expr:
     rounded = (bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped
     normal = rounded - (bias - form.bias << form.mantissa_bits)
     # Subnormals are the multiples of one step, and their codes count the steps.
-    steps = (size * 2.0 ** (form.bias - 1 + form.mantissa_bits)).minimum(256).apply("math.roundeven")
+    steps = (
+        (size * 2.0 ** (form.bias - 1 + form.mantissa_bits)).minimum(256).apply("math.roundeven")
+    )
     code = steps.cast("arith.fptoui", integer).where(size < 2.0 ** (1 - form.bias), normal)
 
     overflow = form.largest + 1 if form.has_infinity else form.nan

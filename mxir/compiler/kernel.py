@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
 
 from mxir.compiler.report import Report, report_on
 from mxir.compiler.toolchain import find_toolchain
@@ -24,6 +27,29 @@ class Kernel:
     report: Report = field(repr=False)
     signature: Signature = field(repr=False)
     lowered: str = field(repr=False)  # in the LLVM dialect, with locations; the simulator runs this
+
+
+class HasMlir(Protocol):
+    @property
+    def mlir(self) -> str: ...
+
+
+def compile(
+    source: str | os.PathLike[str] | HasMlir,
+    *,
+    target: str | None = None,
+    pipeline: Iterable[Pass] | None = None,
+) -> Kernel:
+    """Compile a kernel given as text, as the path of a file, or by `mxir.tile.kernel`."""
+    if isinstance(source, os.PathLike):
+        from mxir.dialects.text import read_source
+
+        text, filename = read_source(Path(source)), os.fspath(source)
+    else:
+        text, filename = getattr(source, "mlir", source), "<string>"  # type: ignore[arg-type]
+    if not isinstance(text, str):
+        raise Error(f"cannot compile {type(source).__name__}; give text, a path or a tile kernel")
+    return compile_kernel(text, target=target, pipeline=pipeline, filename=filename)
 
 
 def compile_kernel(
@@ -47,12 +73,16 @@ def compile_kernel(
         functions = walk(module.operation, "func.func", "llvm.func")
         kernels = [f for f in functions if ops.KERNEL in f.attributes or SIGNATURE in f.attributes]
         if len(kernels) != 1:
-            raise Error(f"{filename} must hold one function marked {ops.KERNEL}, not {len(kernels)}")
+            raise Error(
+                f"{filename} must hold one function marked {ops.KERNEL}, not {len(kernels)}"
+            )
         with at(kernels[0]):
             fields = attribute_of(kernels[0], ops.SCHEDULE)
             schedule = Schedule.from_fields(fields) if isinstance(fields, dict) else None
         if SIGNATURE not in kernels[0].attributes and ops.TARGET not in module.operation.attributes:
-            ops.set_attribute(module.operation, ops.TARGET, target_named(target or DEFAULT_TARGET).name)
+            ops.set_attribute(
+                module.operation, ops.TARGET, target_named(target or DEFAULT_TARGET).name
+            )
         text = print_module(module.operation)
 
         run_pipeline(passes, module)
@@ -71,4 +101,6 @@ def compile_kernel(
 
     asm = toolchain.assembly(llvm_ir, chip.name)
     report = report_on(asm, chip, toolchain, signature.waves, count, schedule, notes)
-    return Kernel(name, text, llvm_ir, asm, toolchain.code_object(asm, chip.name), report, signature, lowered)
+    return Kernel(
+        name, text, llvm_ir, asm, toolchain.code_object(asm, chip.name), report, signature, lowered
+    )

@@ -11,7 +11,9 @@ from mxir.dialects.instructions import instructions_of
 from mxir.dialects.targets import Target
 
 _TILE = 16 * 16 * 16
-_LINE = re.compile(r"^(?:(\.LBB\w+):|\t((?:[sv]|ds|buffer|global|flat|scratch)_\w+)([^;\n]*))", re.M)
+_LINE = re.compile(
+    r"^(?:(\.LBB\w+):|\t((?:[sv]|ds|buffer|global|flat|scratch)_\w+)([^;\n]*))", re.M
+)
 _LOADS = ("buffer_load", "global_load", "flat_load")
 
 
@@ -97,7 +99,9 @@ def _main_loop(assembly: str) -> list[_Line]:
             end_of.setdefault(label_at[operands.strip()], len(lines))
     ranges = [range(start, end) for start, end in end_of.items()]
     ranges = [r for r in ranges if any(lines[i].is_matrix for i in r)] or ranges
-    innermost = [r for r in ranges if not any(r.start < s.start and s.stop <= r.stop for s in ranges)]
+    innermost = [
+        r for r in ranges if not any(r.start < s.start and s.stop <= r.stop for s in ranges)
+    ]
     loops = (lines[r.start : r.stop] for r in innermost)
     return max(loops, key=lambda loop: (sum(x.is_matrix for x in loop), len(loop)), default=[])
 

@@ -77,12 +77,16 @@ class Toolchain:
     lld: Program
 
     def assembly(self, llvm_ir: str, target: str) -> str:
-        return self.clang.run(*_flags(target), "-O3", "-S", "-x", "ir", "-", "-o", "-", text=llvm_ir)
+        return self.clang.run(
+            *_flags(target), "-O3", "-S", "-x", "ir", "-", "-o", "-", text=llvm_ir
+        )
 
     def code_object(self, assembly: str, target: str) -> bytes:
         with tempfile.TemporaryDirectory(prefix="mxir-") as folder:
             unlinked, linked = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
-            self.clang.run(*_flags(target), "-c", "-x", "assembler", "-", "-o", unlinked, text=assembly)
+            self.clang.run(
+                *_flags(target), "-c", "-x", "assembler", "-", "-o", unlinked, text=assembly
+            )
             self.lld.run("-shared", "--no-undefined", unlinked, "-o", linked)
             return linked.read_bytes()
 
@@ -101,7 +105,11 @@ def find_toolchain() -> Toolchain:
 
 @functools.cache
 def _toolchain(
-    clang: str | None, lld: str | None, rocm_path: str | None, rocm_home: str | None, path: str | None
+    clang: str | None,
+    lld: str | None,
+    rocm_path: str | None,
+    rocm_home: str | None,
+    path: str | None,
 ) -> Toolchain:
     rocm = Path(rocm_path or rocm_home or "/opt/rocm", "llvm", "bin")
 
@@ -135,6 +143,8 @@ def _checked(clang: Program) -> Program:
         return clang
     name, version = clang.version.split()
     if name != "clang" or int(version.split(".")[0]) < LLVM_VERSION:
-        raise Error(f"{clang.origin} is {clang.version}, but mxir needs clang {LLVM_VERSION} or later")
+        raise Error(
+            f"{clang.origin} is {clang.version}, but mxir needs clang {LLVM_VERSION} or later"
+        )
     clang.run(*_flags("gfx1100"), "-S", "-x", "ir", "-", "-o", "-", text=_PROBE)
     return clang

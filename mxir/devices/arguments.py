@@ -38,12 +38,14 @@ def bind(signature: Signature, operands: Sequence[object]) -> Arguments:
     """The arrays must stay alive for as long as the result is in use."""
     if len(operands) != len(signature.parameters):
         names = ", ".join(parameter.name for parameter in signature.parameters)
-        raise Error(f"the kernel takes {len(signature.parameters)} arguments ({names}), not {len(operands)}")
+        raise Error(
+            f"the kernel takes {len(signature.parameters)} arguments ({names}), not {len(operands)}"
+        )
     values: list[bytes] = []
     regions: list[Region] = []
     for parameter, operand in zip(signature.parameters, operands, strict=True):
         if isinstance(parameter.type, Element):
-            values.append(scalar_bytes(parameter.name, parameter.type, operand))
+            values.append(_scalar_bytes(parameter.name, parameter.type, operand))
             continue
         if not isinstance(operand, np.ndarray):
             raise Error(f"{parameter.name} must be a NumPy array, not {type(operand).__name__}")
@@ -53,8 +55,12 @@ def bind(signature: Signature, operands: Sequence[object]) -> Arguments:
     return Arguments(tuple(values), tuple(regions))
 
 
-def scalar_bytes(name: str, element: Element, number: Any) -> bytes:
-    if not isinstance(number, numbers.Real | np.generic) or np.iscomplexobj(number):
+def _is_real(number: Any) -> bool:
+    return not np.iscomplexobj(number) and isinstance(number, numbers.Real | np.generic)
+
+
+def _scalar_bytes(name: str, element: Element, number: Any) -> bytes:
+    if not _is_real(number):
         raise Error(f"{name} must be a real number, not {type(number).__name__}")
     if element.is_float:
         with np.errstate(over="ignore"):
@@ -71,7 +77,9 @@ def address_of(array: NDArray[Any]) -> int:
 
 def is_compact(array: NDArray[Any], axes: Sequence[int]) -> bool:
     """Whether these axes span less than a buffer descriptor can, all running forwards."""
-    steps = [(array.shape[axis] - 1) * array.strides[axis] for axis in axes if array.shape[axis] > 1]
+    steps = [
+        (array.shape[axis] - 1) * array.strides[axis] for axis in axes if array.shape[axis] > 1
+    ]
     return min(steps, default=0) >= 0 and sum(steps) + array.itemsize < COMPACT_BYTES
 
 
@@ -103,12 +111,16 @@ def _array_values(parameter: Parameter, type_: ArrayType, array: NDArray[Any]) -
         if contiguous is not None and shape[contiguous] % promises.multiple:
             raise refuse(f"have a multiple of {promises.multiple} elements along axis {contiguous}")
         is_open = [axis in moving and type_.strides[axis] is None for axis in type_.matrix_axes]
-        has_zero = any(open_ and not strides[a] for open_, a in zip(is_open, type_.matrix_axes, strict=True))
+        has_zero = any(
+            open_ and not strides[a] for open_, a in zip(is_open, type_.matrix_axes, strict=True)
+        )
         if promises.compact and (has_zero or not is_compact(array, type_.matrix_axes)):
             raise refuse("span less than 2 GiB, with positive strides")
 
     values = [np.uint64(address_of(array)).tobytes()]
-    values += [np.int32(n).tobytes() for n, fixed in zip(shape, type_.shape, strict=True) if fixed is None]
+    values += [
+        np.int32(n).tobytes() for n, fixed in zip(shape, type_.shape, strict=True) if fixed is None
+    ]
     values += [
         np.int64(stride if size > 1 else 0).tobytes()
         for size, stride, fixed in zip(shape, strides, type_.strides, strict=True)
@@ -136,4 +148,7 @@ def _geometry(name: str, type_: ArrayType, array: NDArray[Any]) -> tuple[list[in
 def require_aligned(name: str, array: NDArray[Any]) -> None:
     steps = [stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1]
     if array.size and any(number % array.itemsize for number in (address_of(array), *steps)):
-        raise Error(f"the address and strides of {name} must be multiples of its {array.itemsize}-byte elements")
+        raise Error(
+            f"the address and strides of {name} must be multiples "
+            f"of its {array.itemsize}-byte elements"
+        )

@@ -45,7 +45,9 @@ def resolve_target(target: str | None, device: Device | str | None) -> Target:
 
 @functools.cache
 def _announce_default() -> None:
-    logging.getLogger("mxir").warning("mxir: no target or device given; simulating %s", DEFAULT_TARGET)
+    logging.getLogger("mxir").warning(
+        "mxir: no target or device given; simulating %s", DEFAULT_TARGET
+    )
 
 
 def launch(
@@ -54,7 +56,9 @@ def launch(
     """Run `kernel` on a grid of workgroups, with an array or a number for each of its arguments."""
     runner, arguments = resolve_device(device), bind(kernel.signature, operands)
     sizes = list(grid) if isinstance(grid, Sequence) else [grid]
-    if not 1 <= len(sizes) <= 3 or not all(isinstance(n, numbers.Integral) and n >= 0 for n in sizes):
+    if not 1 <= len(sizes) <= 3 or not all(
+        isinstance(n, numbers.Integral) and n >= 0 for n in sizes
+    ):
         raise Error(f"a grid is one to three counts of workgroups, not {grid!r}")
     x, y, z = (*map(int, sizes), 1, 1)[:3]
     lanes = kernel.signature.waves * target_named(kernel.signature.target).wave_size

@@ -127,7 +127,9 @@ class _Graph:
         total = _times(everywhere(alpha), product)
         if "c" in self.arguments:
             beta = self._scalar("beta")
-            total = _plus(total, _times(everywhere(beta), self._read("c", element, _is_nonzero(beta))))
+            total = _plus(
+                total, _times(everywhere(beta), self._read("c", element, _is_nonzero(beta)))
+            )
         if "bias" in self.arguments:
             total = _plus(total, self._read("bias", element))
         activation = self.problem.activation

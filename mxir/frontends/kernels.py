@@ -51,10 +51,14 @@ class KernelSpec:
 @functools.lru_cache(maxsize=256)
 def _compile(spec: KernelSpec, pipeline: Pipeline, toolchain: Toolchain) -> Kernel:
     notes = () if spec.step is Step.SUM else spec.problem.notes()
-    return compile_kernel(spec.text(), pipeline=pipeline, filename=f"{spec.step.value}.mlir", notes=notes)
+    return compile_kernel(
+        spec.text(), pipeline=pipeline, filename=f"{spec.step.value}.mlir", notes=notes
+    )
 
 
-def kernel_specs(problem: Problem, schedule: Schedule, is_workspace_compact: bool) -> list[KernelSpec]:
+def kernel_specs(
+    problem: Problem, schedule: Schedule, is_workspace_compact: bool
+) -> list[KernelSpec]:
     """In the order of their launches."""
     if schedule.split_k == 1:
         return [KernelSpec(problem, Step.WHOLE, schedule, problem.parameters)]
@@ -62,7 +66,9 @@ def kernel_specs(problem: Problem, schedule: Schedule, is_workspace_compact: boo
     promises = Global(WORKSPACE_ALIGNMENT, compact=is_workspace_compact)
 
     def workspace(parts: int | None) -> tuple[str, ArrayType]:
-        return "workspace", ArrayType((parts, *[None] * rank), element, (*[None] * rank, 1), promises)
+        return "workspace", ArrayType(
+            (parts, *[None] * rank), element, (*[None] * rank, 1), promises
+        )
 
     multiplied = [entry for entry in problem.parameters if entry[0] in ("a", "b", "alpha")]
     # The second kernel takes A only for its K.

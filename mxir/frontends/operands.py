@@ -39,7 +39,7 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Operands:
-    """`d = activation(alpha * a @ b + beta * c + bias)`, with the same batch axes in every array."""
+    """`d = activation(alpha * a @ b + beta * c + bias)`; all arrays have the same batch axes."""
 
     a: Array
     b: Array
@@ -109,7 +109,8 @@ def gather_operands(
     compute, dtype = choose_types(
         a.dtype,
         b.dtype,
-        *(None if x is None else x.dtype for x in (c, bias)),  # type: ignore[arg-type]
+        None if c is None else c.dtype,
+        None if bias is None else bias.dtype,
         options.out_dtype if out is None else out.dtype,
         options.compute_dtype,
     )
@@ -127,7 +128,9 @@ def gather_operands(
         raise Error(f"bias must have the shape ({n},), one value for each column, not {bias.shape}")
     if out is not None and out.shape != shape:
         raise Error(f"out has the shape {out.shape}, but the product has {shape}")
-    result = out if out is not None else _new(shape, dtype) if allocate else placeholder(shape, dtype)
+    result = (
+        out if out is not None else _new(shape, dtype) if allocate else placeholder(shape, dtype)
+    )
 
     def as_matrices(array: Array) -> Array:
         array = array if b.ndim > 1 else array[..., None]
@@ -143,7 +146,9 @@ def gather_operands(
     if bias is not None:
         views["bias"] = np.broadcast_to(bias, (*batch, m, n))
     merged: dict[str, Any] = {"c": None, "bias": None, **_with_fewest_axes(views)}
-    operands = Operands(**merged, alpha=alpha, beta=beta, compute=compute, options=options, result=result)
+    operands = Operands(
+        **merged, alpha=alpha, beta=beta, compute=compute, options=options, result=result
+    )
     if out is not None:
         _check_out(operands)
     return operands
@@ -189,11 +194,15 @@ def _scalar(name: str, value: Any, compute: DType) -> Scalar:
     number = value.item() if isinstance(value, np.generic) else value
     if not isinstance(number, numbers.Complex):
         raise Error(f"{name} must be a number, not {type(value).__name__}")
+    try:
+        number = complex(number)
+    except OverflowError:
+        raise Error(f"{name} is too large for {compute}") from None
     if compute.kind != "c" and number.imag != 0:
         raise Error(f"{name} must be real for a sum in {compute}, not {value}")
     if compute.kind == "i" and not (-(2**31) <= number.real < 2**31 and number.real % 1 == 0):
         raise Error(f"{name} must be a whole number that fits {compute}, not {value}")
-    return complex(number) if compute.kind == "c" else float(number.real)
+    return number if compute.kind == "c" else number.real
 
 
 def _product_shape(a: Array, b: Array) -> tuple[tuple[int, ...], int, int, int]:
@@ -229,7 +238,9 @@ def _with_fewest_axes(views: dict[str, Array]) -> dict[str, Array]:
         size, inner = shapes["d"][axis : axis + 2]
         joins_m = len(shapes["d"]) == axis + 3
         stepping = [name for name in views if not (joins_m and name == "b")]
-        is_even = inner == 1 or all(strides[x][axis] == inner * strides[x][axis + 1] for x in stepping)
+        is_even = inner == 1 or all(
+            strides[x][axis] == inner * strides[x][axis + 1] for x in stepping
+        )
         can_merge = is_even and size * inner <= MAX_SIZE and not (joins_m and strides["b"][axis])
         if size != 1 and not can_merge:
             continue

@@ -206,7 +206,9 @@ class Plan:
 
     def _partial_sums(self, operands: Operands, workspace: Any) -> list[Array]:
         size, problem = self._workspace_bytes(operands), self._specs[-1].problem
-        memory = np.empty(size, np.uint8) if workspace is None else _workspace(workspace, size, operands)
+        memory = (
+            np.empty(size, np.uint8) if workspace is None else _workspace(workspace, size, operands)
+        )
         batch = (1,) * (len(problem.array("d").shape) - operands.d.ndim) + operands.d.shape[:-2]
         shape = (-1, self.schedule.split_k, *batch, operands.m, _workspace_pitch(operands))
         return list(memory.view(problem.accumulator.dtype).reshape(shape)[..., : operands.n])
@@ -214,7 +216,9 @@ class Plan:
 
 def _dtypes(operands: Operands) -> dict[str, str]:
     return {
-        "out" if name == "d" else name: f"an array of {value.dtype}" if isinstance(value, np.ndarray) else "a number"
+        "out" if name == "d" else name: f"an array of {value.dtype}"
+        if isinstance(value, np.ndarray)
+        else "a number"
         for name, value in named_operands(operands).items()
     }
 

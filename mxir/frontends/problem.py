@@ -64,7 +64,10 @@ class Problem:
 
     def notes(self) -> tuple[str, ...]:
         """Whatever the kernel does in place of an instruction that the chip lacks."""
-        how, lack = self.multiplier, f"{self.target.name} has no matrix instruction for {self.a} x {self.b}"
+        how, lack = (
+            self.multiplier,
+            f"{self.target.name} has no matrix instruction for {self.a} x {self.b}",
+        )
         if not how.uses_matrix_cores:
             return (f"{lack}, so the kernel uses vector FMAs",)
         if (how.a, how.b) != (self.a, self.b):
@@ -77,7 +80,7 @@ def real_element(dtype: DType) -> Element:
 
 
 def as_stored(array: Array) -> Array:
-    """The real part of a complex array, and the bytes of one whose numbers each take half of one."""
+    """The real part of a complex array, and the bytes of one that holds a nibble in each."""
     return array.view(np.int8) if array.dtype.name in ("int4", "uint4") else array.real
 
 
@@ -96,7 +99,11 @@ def describe(operands: Operands, target: Target) -> Problem:
     def type_of(name: str, value: Any) -> ArrayType | Element:
         if name not in SCALARS:
             return addressing_class(value, target, is_row=name == "bias")
-        return ArrayType((1,), real_element(value.dtype), (1,)) if isinstance(value, np.ndarray) else epilogue
+        return (
+            ArrayType((1,), real_element(value.dtype), (1,))
+            if isinstance(value, np.ndarray)
+            else epilogue
+        )
 
     return Problem(
         target=target,
@@ -140,4 +147,6 @@ def addressing_class(array: Array, target: Target, is_row: bool = False) -> Arra
         if alignment == target.wide_access_alignment:
             align, multiple = alignment, 1 if array.shape[fast] % piece else piece
     promises = Global(align, multiple, compact=is_compact(stored, (rows, columns)))
-    return ArrayType((None,) * array.ndim, element_named(stored.dtype.name), tuple(strides), promises)
+    return ArrayType(
+        (None,) * array.ndim, element_named(stored.dtype.name), tuple(strides), promises
+    )

@@ -9,24 +9,30 @@ from mxir.devices.arguments import Region
 from mxir.devices.simulator import abi
 from mxir.dialects.errors import Error, Position
 
-_RACE = "{who} {verb} LDS address {address:#x}, which wave {other} {other_verb} at {other_site}"
-_NO_BARRIER = ", with no fenced barrier in between"
+
+def _race(verb: str, other_verb: str) -> str:
+    return (
+        f"{{who}} {verb} LDS address {{address:#x}}, which wave {{other}} {other_verb} at "
+        "{other_site}, with no fenced barrier in between"
+    )
+
+
 _MESSAGES = {
-    "load-outside": "{who} loads {other} bytes from address {address:#x}, outside every array{near}",
-    "store-outside": "{who} stores {other} bytes to address {address:#x}, outside every array{near}",
-    "store-to-input": "{who} stores to address {address:#x}, in an array that is only read{near}",
-    "outside-lds": "{who} accesses {other} bytes at LDS address {address:#x}, outside the kernel's LDS",
+    "load-outside": "{who} loads {other} bytes from {place}, outside every array",
+    "store-outside": "{who} stores {other} bytes to {place}, outside every array",
+    "store-to-input": "{who} stores to {place}, in an array that is only read",
+    "outside-lds": "{who} accesses {other} bytes at LDS address {address:#x}, outside its LDS",
     "misaligned": "{who} accesses address {address:#x}, which must be aligned to {other} bytes",
-    "bad-descriptor": "{who} uses a buffer descriptor (flags {other:#x}) that is no plain range of bytes",
-    "clipped-by-scalar-offset": "{who} leaves a buffer by its scalar offset, which hardware may not check",
+    "bad-descriptor": "{who} uses a descriptor (flags {other:#x}) that is no plain range of bytes",
+    "clipped-by-scalar-offset": "{who} counts on hardware to range-check a scalar offset",
     "inactive-lanes": "{who} is inactive at a matrix instruction, which needs every lane",
-    "unequal-half-waves": "{who} and lane {other} hold different operands, but RDNA3 needs them equal",
-    "read-after-write": _RACE.replace("{verb}", "reads").replace("{other_verb}", "writes") + _NO_BARRIER,
-    "write-after-read": _RACE.replace("{verb}", "overwrites").replace("{other_verb}", "reads") + _NO_BARRIER,
-    "write-after-write": _RACE.replace("{verb}", "overwrites").replace("{other_verb}", "writes") + _NO_BARRIER,
+    "unequal-half-waves": "{who} and lane {other} hold different operands; RDNA3 needs them equal",
+    "read-after-write": _race("reads", "writes"),
+    "write-after-read": _race("overwrites", "reads"),
+    "write-after-write": _race("overwrites", "writes"),
     "never-written": "{who} reads LDS address {address:#x}, which nothing has written",
-    "barrier-not-reached": "wave {wave} of workgroup {workgroup} waits at a barrier that wave {other} does not reach",
-    "two-workgroups": "{who} stores to address {address:#x}{near}, and so does workgroup {other_workgroup}",
+    "barrier-not-reached": "{wave} waits at a barrier that wave {other} does not reach",
+    "two-workgroups": "{who} stores to {place}, and so does workgroup {other_workgroup}",
 }
 
 
@@ -64,19 +70,18 @@ def describe(
         return number // (grid[1] * grid[2]), number // grid[2] % grid[1], number % grid[2]
 
     def distance(region: Region) -> int:
-        return max(region.begin - raw.address, raw.address - region.end + 1, 0)  # type: ignore[no-any-return]
+        return max(region.begin - raw.address, raw.address - region.end + 1, 0)
 
-    nearest = min(regions, key=distance, default=None)
-    near = ""
-    if nearest:
-        near = f" (byte {raw.address - nearest.begin} of the {nearest.end - nearest.begin} of {nearest.name})"
-    kind = raw.kind.decode()
+    place = f"address {raw.address:#x}"
+    if near := min(regions, key=distance, default=None):
+        size = near.end - near.begin
+        place += f" (byte {raw.address - near.begin} of {near.name}, which has {size})"
+    wave, kind = f"wave {raw.wave} of workgroup {workgroup(raw.workgroup)}", raw.kind.decode()
     message = _MESSAGES[kind].format(
-        who=f"lane {raw.lane} of wave {raw.wave} of workgroup {workgroup(raw.workgroup)}",
-        wave=raw.wave,
-        workgroup=workgroup(raw.workgroup),
+        who=f"lane {raw.lane} of {wave}",
+        wave=wave,
         address=raw.address,
-        near=near,
+        place=place,
         other=raw.other,
         other_site=positions[raw.other_site] or "an unknown place",
         other_workgroup=workgroup(raw.other),

@@ -38,11 +38,18 @@ from mxir.dialects.text import parse
 ENTRY = "mxsim_kernel"
 
 
+_FUNCTIONS = {
+    "mxsim_wait": "void (ptr, i32)",
+    "mxsim_select_bytes": "i32 (i32, i32, i32)",
+    ENTRY: "void (ptr, ptr)",
+}
 _DESCRIPTOR = "vector<4xi64>"
 _GLOBAL, _LDS = "!llvm.ptr<1>", "!llvm.ptr<3>"
 _HINTS = ("rocdl.sched.barrier", "rocdl.sched.group.barrier", "rocdl.s.setprio", "rocdl.iglp.opt")
 _DIVISIONS = ("llvm.sdiv", "llvm.udiv", "llvm.srem", "llvm.urem")
-_WMMA = re.compile(r"(?:rocdl|llvm\.amdgcn)\.wmma\.(\w+)\.16x16x(16|32)\.([a-z]+\d+)(?:_(\w+))?(\.tied)?$")
+_WMMA = re.compile(
+    r"(?:rocdl|llvm\.amdgcn)\.wmma\.(\w+)\.16x16x(16|32)\.([a-z]+\d+)(?:_(\w+))?(\.tied)?$"
+)
 _HARMLESS = re.compile(
     r"llvm\.(mlir\.(constant|poison|undef|zero)|return|br|cond_br|select|freeze|getelementptr"
     r"|f?(add|sub|mul)|fdiv|frem|fneg|and|or|xor|shl|[la]shr|[if]cmp|[sz]ext|trunc|fpext|fptrunc"
@@ -73,8 +80,10 @@ def instrument(lowered: str) -> HostKernel:
         [kernel] = [f for f in walk(module.operation, "llvm.func") if SIGNATURE in f.attributes]
         host = ir.Module.create()
         with ir.InsertionPoint(host.body):
-            llvm.LLVMFuncOp("mxsim_wait", ir.TypeAttr.get(to_type("!llvm.func<void (ptr, i32)>")))
-            entry = llvm.LLVMFuncOp(ENTRY, ir.TypeAttr.get(to_type("!llvm.func<void (ptr, ptr)>")))
+            *_, entry = (
+                llvm.LLVMFuncOp(name, ir.TypeAttr.get(to_type(f"!llvm.func<{type_}>")))
+                for name, type_ in _FUNCTIONS.items()
+            )
         rewriter = _Rewriter(_adopt_body(entry.operation, kernel), module.operation)
         rewriter.rewrite(entry.operation)
         return HostKernel(translate_to_llvm_ir(host), rewriter.sites, rewriter.lds_bytes)
@@ -100,7 +109,7 @@ def _bytes_of(type_: ir.Type) -> int:
 
 
 def _adopt_body(entry: ir.Operation, kernel: ir.Operation) -> ir.Value:
-    """Move the kernel's blocks into `entry`, behind one that loads its arguments. Gives the lane."""
+    """Move the kernel's blocks into `entry`, after one that loads the arguments. Gives the lane."""
     pointer = to_type("!llvm.ptr")
     first = entry.regions[0].blocks.append(pointer, pointer)
     lane, packed = first.arguments
@@ -165,7 +174,9 @@ class _Rewriter:
         if name in ("rocdl.raw.ptr.buffer.load", "rocdl.raw.ptr.buffer.store"):
             size = _bytes_of((*op.results, *operands)[0].type)
             handler = "buffer_" + name.rpartition(".")[2]
-            return self._wait(op, handler, operands[:-1], bytes=size, alignment=min(size & -size, 4))
+            return self._wait(
+                op, handler, operands[:-1], bytes=size, alignment=min(size & -size, 4)
+            )
         if name == "rocdl.make.buffer.rsrc":
             return [self._descriptor(*operands)]
         if name == "llvm.mlir.addressof":
@@ -180,6 +191,12 @@ class _Rewriter:
             return self._wait(op, "barrier")
         if name == "rocdl.ds_bpermute":
             return self._wait(op, "permute", operands)
+        if name == "llvm.amdgcn.perm":
+            return [
+                llvm.CallOp(
+                    op.results[0].type, operands, [], [], callee="mxsim_select_bytes"
+                ).result
+            ]
         if wmma := _WMMA.match(name):
             return self._wmma(op, *wmma.groups())
         raise Error("is not known to the simulator")
@@ -250,9 +267,13 @@ class _Rewriter:
         name = ir.FlatSymbolRefAttr(op.attributes["global_name"]).value
         if name not in self._lds_addresses:
             variable = self._globals.get(name)
-            shape = variable and re.fullmatch(r"!llvm.array<(\d+) x i8>", str(attribute_of(variable, "global_type")))
+            shape = variable and re.fullmatch(
+                r"!llvm.array<(\d+) x i8>", str(attribute_of(variable, "global_type"))
+            )
             if not variable or not shape or op.results[0].type != to_type(_LDS):
-                raise Error("names a global that is no array of i8 in LDS, which the simulator cannot run")
+                raise Error(
+                    "names a global that is no array of i8 in LDS, which the simulator cannot run"
+                )
             alignment = attribute_of(variable, "alignment", 1)
             self._lds_addresses[name] = -(-self.lds_bytes // alignment) * alignment
             self.lds_bytes = self._lds_addresses[name] + int(shape[1])

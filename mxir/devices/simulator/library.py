@@ -55,7 +55,9 @@ class Library:
 
         host = instrument(kernel.lowered)
         with tempfile.TemporaryDirectory(prefix="mxir-") as scratch:
-            code, runtime, linked = (Path(scratch, n) for n in ("kernel.o", "runtime.o", "kernel.so"))
+            code, runtime, linked = (
+                Path(scratch, n) for n in ("kernel.o", "runtime.o", "kernel.so")
+            )
             runtime.write_bytes(_runtime_object())
             # Without LLVM's middle end, undefined behaviour cannot turn into a jump to nowhere.
             unoptimised = ("-O1", "-Xclang", "-disable-llvm-passes")

@@ -53,7 +53,9 @@ class Simulator:
         library, waves = library_for(kernel), kernel.signature.waves
         if not 1 <= waves <= abi.MAX_WAVES:
             raise Error(f"a workgroup has 1 to {abi.MAX_WAVES} waves, not {waves}")
-        packed = np.frombuffer(b"".join(v.ljust(abi.ARGUMENT_BYTES, b"\0") for v in arguments.values), "u1")
+        packed = np.frombuffer(
+            b"".join(v.ljust(abi.ARGUMENT_BYTES, b"\0") for v in arguments.values), "u1"
+        )
         chosen = None if workgroups is None else np.array(workgroups, np.uint64)
         writers = [
             _zeros(4 * (region.end - region.begin)) if self._check and region.is_written else None
@@ -75,7 +77,9 @@ class Simulator:
             workgroup_count=math.prod(grid) if chosen is None else len(chosen),
             grid=grid,
             waves=waves,
-            family=[kernel.signature.target.startswith(start) for start in abi.FAMILIES].index(True),
+            family=[kernel.signature.target.startswith(start) for start in abi.FAMILIES].index(
+                True
+            ),
             lds_bytes=library.lds_bytes,
             stack_bytes=library.stack_bytes,
             is_checking=self._check,
@@ -88,7 +92,9 @@ class Simulator:
         with self._lock:
             for worker in workers:
                 for site in np.flatnonzero(worker.conflict_cycles):
-                    self.bank_conflicts[library.positions[site]] += int(worker.conflict_cycles[site])
+                    self.bank_conflicts[library.positions[site]] += int(
+                        worker.conflict_cycles[site]
+                    )
         raw = [f for w in workers for f in w.state.findings[: w.state.finding_count]]
         findings: dict[object, Finding] = {}
         for found in sorted(raw, key=lambda found: found.workgroup):
@@ -121,13 +127,18 @@ class _Worker:
         self._stacks = _zeros(waves * abi.WAVE_SIZE * library.stack_bytes)
         self._workgroup = _zeros(library.workgroup_bytes)
         self.conflict_cycles = np.zeros(len(library.sites), np.uint64)
-        self.state = abi.Worker(*map(address_of, (self._stacks, self._workgroup, self.conflict_cycles)))
+        self.state = abi.Worker(
+            address_of(self._stacks), address_of(self._workgroup), address_of(self.conflict_cycles)
+        )
 
 
 def _run_interruptibly(library: Library, launch: abi.Launch, workers: list[_Worker]) -> None:
     with ThreadPoolExecutor(len(workers)) as pool:
         try:
-            runs = [pool.submit(library.run, ctypes.byref(launch), ctypes.byref(w.state)) for w in workers]
+            runs = [
+                pool.submit(library.run, ctypes.byref(launch), ctypes.byref(w.state))
+                for w in workers
+            ]
             for run in runs:
                 run.result()
         finally:

@@ -150,3 +150,18 @@ void mxsim_permute(struct workgroup *group, struct wave *wave, const struct site
     RESULT(uint32_t, wave, lane) = wave->active >> source & 1 ? OPERAND(uint32_t, wave, source, 1) : 0;
   }
 }
+
+// v_perm_b32, which involves no other lane. Selectors 0 to 7 name a byte, 8 to 11 spread the sign
+// of a 16-bit half, 12 gives zeros and any other gives ones.
+EXPORT uint32_t mxsim_select_bytes(uint32_t high, uint32_t low, uint32_t selectors) {
+  uint64_t bytes = (uint64_t)high << 32 | low;
+  uint32_t result = 0;
+  for (int shift = 0; shift < 32; shift += 8) {
+    uint8_t selector = selectors >> shift;
+    uint8_t byte = selector < 8    ? bytes >> 8 * selector
+                   : selector < 12 ? -(bytes >> (16 * (selector - 8) + 15) & 1)
+                                   : -(selector > 12);
+    result |= (uint32_t)byte << shift;
+  }
+  return result;
+}

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench
+
+run: .venv
+	$(BIN)/mxir gemm 1024 1024 1024 --type f16 --target gfx1201
+
+test: .venv
+	$(BIN)/lit --succinct --verbose test
+	$(BIN)/pytest --numprocesses auto -q
+
+lint: .venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv
+	$(BIN)/python bench/main_loops.py
+	$(BIN)/python bench/simulator.py
+
+# The folder stays older than pyproject.toml until the install has succeeded.
+.venv: pyproject.toml
+	$(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --editable '.[test,lint]' \
+		|| { touch -c -t 200001010000 .venv; exit 1; }
+	touch .venv

@@ -1,0 +1,53 @@
+"""Data and comparisons that several test files use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def random(rng, shape, dtype, order="r"):
+    """Normal floats, or integers from the type's whole range; row- or column-major."""
+    dtype = np.dtype(dtype)
+    if "int" in dtype.name:
+        limits = ml_dtypes.iinfo(dtype)
+        values = rng.integers(limits.min, limits.max, shape, endpoint=True)
+    else:
+        values = rng.standard_normal(shape)
+        values = values + 1j * rng.standard_normal(shape) if dtype.kind == "c" else values
+    values = np.asarray(values).astype(dtype)
+    return values if order == "r" else np.ascontiguousarray(values.mT).mT
+
+
+def poisoned(shape, dtype):
+    return np.full(shape, 0x5A5A5A5A if np.dtype(dtype).kind == "i" else np.nan, dtype)
+
+
+def exact(array):
+    """In the widest type of its kind."""
+    name = array.dtype.name
+    return array.astype("i8" if "int" in name else "c16" if "complex" in name else "f8")
+
+
+def relative_error(got, expected):
+    assert got.shape == expected.shape
+    return np.linalg.norm(exact(got) - expected) / (np.linalg.norm(expected) or 1)
+
+
+def run(program, *arguments, **options):
+    """One of the installed commands."""
+    command = [Path(sys.executable).with_name(program), *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def needs(is_there, what):
+    """Skip without an optional tool, unless MXIR_TEST_ALL says that all must run."""
+    return pytest.mark.skipif(
+        not is_there and not os.environ.get("MXIR_TEST_ALL"), reason=f"needs {what}"
+    )

@@ -1,0 +1,93 @@
+"""What the commands share: their exit statuses, their errors and their output files."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import BinaryIO
+
+from mxir.dialects.errors import Error
+from mxir.dialects.targets import DEFAULT_TARGET, TARGETS
+
+
+def version() -> str:
+    return metadata.version("mxir")
+
+
+def exit_status(program: str, run: Callable[[], int]) -> int:
+    """The status of `run`, or 1 after one message for whatever it refused."""
+    try:
+        status = run()
+        sys.stdout.flush()
+    except Error as error:
+        print(f"{program}: error: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print(f"{program}: error: out of memory", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def add_target_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--target",
+        default=DEFAULT_TARGET,
+        metavar="CHIP",
+        help=f"{', '.join(TARGETS)} (default: %(default)s)",
+    )
+
+
+class _SetEnvironment(argparse.Action):
+    def __call__(
+        self, parser: object, namespace: object, value: object, option: object = None
+    ) -> None:
+        os.environ[self.const] = str(value)
+
+
+def add_toolchain_options(parser: argparse.ArgumentParser) -> None:
+    for name in ("clang", "lld"):
+        parser.add_argument(
+            f"--{name}",
+            action=_SetEnvironment,
+            const=f"MXIR_{name.upper()}",
+            metavar="PROGRAM",
+            help="a program, 'rocm' or 'bundled' (default: $%(const)s, else ROCm's if new enough)",
+        )
+
+
+@contextlib.contextmanager
+def output_file(name: str | None) -> Iterator[BinaryIO]:
+    """A file that appears whole or not at all. `None` and "-" are standard output."""
+    if name in (None, "-"):
+        sys.stdout.flush()
+        yield sys.stdout.buffer
+        return
+    path = Path(str(name))
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as device:
+                yield device
+            return
+        path = path.resolve()
+        with tempfile.TemporaryDirectory(prefix=".mxir-", dir=path.parent) as folder:
+            draft = Path(folder, "output")
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(path)
+    except OSError as error:
+        raise Error(f"cannot write {name}: {error.strerror}") from None

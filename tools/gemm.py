@@ -1,0 +1,242 @@
+"""Compile a GEMM, run it in the simulator, check it against NumPy, and report on it.
+
+examples:
+  mxir gemm 1024 1024 1024
+  mxir gemm 4096x4096x4096 --type bf16 --layout rr --target gfx1100 --emit asm
+  mxir gemm a.npy b.npy --out-type f32 -o d.npy
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import math
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mxir.devices.simulator.simulator import Simulator
+from mxir.dialects.errors import Error
+from mxir.dialects.targets import Target, target_named
+from mxir.frontends.checking import FULL_RUN_LIMIT, Verdict, fill_randomly, run_and_check
+from mxir.frontends.kernels import KernelSpec
+from mxir.frontends.operands import Array, Operands, Options, gather_operands, placeholder
+from mxir.frontends.plans import Plan, specs_for
+from mxir.frontends.precision import dtype_named, short_name
+from mxir.lowering.pipeline import default_pipeline
+from mxir.lowering.schedule import Schedule
+from mxir.tools.console import add_target_option, add_toolchain_options, output_file, progress
+from mxir.tools.npy import load_array
+
+_STAGES: dict[str, Callable[[KernelSpec], str | bytes]] = {
+    "mlir": KernelSpec.text,
+    "tile": lambda spec: default_pipeline()[:"convert-mx-to-rocdl"].run(spec.text()),
+    "rocdl": lambda spec: default_pipeline()[:"convert-scf-to-cf"].run(spec.text()),
+    "llvm": lambda spec: spec.compile(default_pipeline()).llvm_ir,
+    "asm": lambda spec: spec.compile(default_pipeline()).asm,
+    "hsaco": lambda spec: spec.compile(default_pipeline()).hsaco,
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "problem",
+        nargs="*",
+        metavar="M N K | A.npy B.npy",
+        help="sizes for random data, or two files",
+    )
+    for size in "mnk":
+        add(f"-{size}", type=int, help=f"{size.upper()}, in place of the positional form")
+    add("--type", "--dtype", help="of A and B (default: f16, or that of the files)")
+    add(
+        "--out-type",
+        "--out-dtype",
+        help="of the result (default: f32 for random f16 or bf16, else as mxir.gemm)",
+    )
+    add("--compute-type", help="of the sums")
+    add(
+        "--layout",
+        choices=("rc", "rr", "cr", "cc"),
+        help="row- or column-major, for A and B (default: rc)",
+    )
+    add("--activation", help="relu, gelu, silu or sigmoid")
+    add_target_option(parser)
+    add("--schedule", metavar="FIELDS", help="such as tile=128x128x32,waves=2x2")
+    add("--emit", choices=list(_STAGES), help="write this stage instead of running")
+    add(
+        "--kernel",
+        type=int,
+        default=0,
+        metavar="N",
+        help="which kernel to emit where a split makes two",
+    )
+    add("-o", "--output", metavar="FILE", help="for the stage, or for the result as .npy")
+    add("--json", action="store_true", help="print the report as JSON")
+    add("--check-races", action="store_true", help="run with the simulator's checks on")
+    add("--seed", type=int, default=0, help="of the random data")
+    add_toolchain_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    target, schedule = target_named(arguments.target), _schedule(arguments.schedule)
+    sizes = _sizes(arguments)
+    if arguments.output == "-" and not arguments.emit:
+        arguments.usage_error("the result needs a file; standard output takes the report")
+    a, b = _placeholders(sizes, arguments) if sizes else _files(arguments)
+    is_half = sizes is not None and a.itemsize == 2
+    options = Options(
+        arguments.activation,
+        arguments.out_type or ("f32" if is_half else None),
+        arguments.compute_type,
+    )
+
+    def operands_for(a: Array, b: Array, allocate: bool) -> Operands:
+        return gather_operands(a, b, None, 1, None, None, None, options, allocate)
+
+    planned = operands_for(a, b, allocate=False)
+    specs = specs_for(planned, target, schedule)
+    if arguments.emit:
+        return _emit(specs, arguments)
+
+    if sizes:
+        a, b = _random_like(a, b, arguments.seed)
+    operands = operands_for(a, b, allocate=True)
+    # A result that goes to a file has to be computed in full.
+    limit = math.inf if arguments.output else FULL_RUN_LIMIT
+    if min(limit, operands.d.size * operands.k) > FULL_RUN_LIMIT:
+        progress("simulating every workgroup, to write the whole result...")
+    plan, verdict = run_and_check(
+        operands, target, Simulator(check=arguments.check_races), schedule, limit
+    )
+    if arguments.output and verdict.passed:
+        with output_file(arguments.output) as file:
+            np.save(file, operands.result)
+    show = _as_json if arguments.json else _as_text
+    print(show(operands, target, plan, verdict))
+    if not verdict.passed:
+        raise Error(f"{verdict.wrong_elements} elements differ from NumPy's")
+    return 0
+
+
+def _sizes(arguments: argparse.Namespace) -> list[int] | None:
+    """M, N and K, or `None` for two files."""
+    flags, words = [arguments.m, arguments.n, arguments.k], arguments.problem
+    is_numeric = [bool(re.fullmatch(r"-?[0-9]{1,20}([x×,]-?[0-9]{1,20})*", w, re.I)) for w in words]  # noqa: RUF001
+    if flags == [None] * 3 and len(words) == 2 and not all(is_numeric):
+        return None
+    sizes = [int(n) for word in words for n in re.findall(r"-?[0-9]+", word)]
+    sizes += [flag for flag in flags if flag is not None]
+    if len(sizes) != 3 or not all(is_numeric) or (words and flags != [None] * 3):
+        arguments.usage_error("give three sizes, M N K, or two files, A.npy B.npy")
+    if not all(0 <= size < 2**31 for size in sizes):
+        raise Error(f"M, N and K must lie between 0 and 2^31 - 1, but are {sizes}")
+    return sizes
+
+
+def _placeholders(sizes: list[int], arguments: argparse.Namespace) -> tuple[Array, Array]:
+    (m, n, k), dtype = sizes, dtype_named(arguments.type or "f16")
+    a_order, b_order = arguments.layout or "rc"
+    return placeholder((m, k), dtype, a_order == "c"), placeholder((k, n), dtype, b_order == "c")
+
+
+def _files(arguments: argparse.Namespace) -> tuple[Array, Array]:
+    if arguments.layout:
+        arguments.usage_error("--layout is for random data; a file states its own")
+    dtype = dtype_named(arguments.type) if arguments.type else None
+    a, b = (load_array(name, dtype) for name in arguments.problem)
+    return a, b
+
+
+def _random_like(a: Array, b: Array, seed: int) -> tuple[Array, Array]:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if a.nbytes + b.nbytes > memory:
+        raise Error(
+            f"A and B would take {a.nbytes + b.nbytes} bytes, "
+            f"but there are only {memory}; --emit needs none"
+        )
+    if a.size + b.size > 2**27:
+        progress("making random operands...")
+    a, b, generator = np.empty_like(a), np.empty_like(b), np.random.default_rng(abs(seed))
+    fill_randomly(a, generator)
+    fill_randomly(b, generator)
+    return a, b
+
+
+def _schedule(text: str | None) -> Schedule | None:
+    if text is None:
+        return None
+    fields: dict[str, Any] = {}
+    for entry in text.split(","):
+        found = re.fullmatch(r"\s*(\w+)[= ]([0-9]{1,9}(?:x[0-9]{1,9})*)\s*", entry)
+        if not found:
+            raise Error(
+                f"cannot read '{entry}' in --schedule; write it as in tile=128x128x32,waves=2x2"
+            )
+        numbers = [int(number) for number in found[2].split("x")]
+        fields[found[1]] = numbers if len(numbers) > 1 else numbers[0]
+    return Schedule.from_fields(fields)
+
+
+def _emit(specs: list[KernelSpec], arguments: argparse.Namespace) -> int:
+    if not 0 <= arguments.kernel < len(specs):
+        raise Error(f"there is no kernel {arguments.kernel}; the problem has {len(specs)}")
+    if len(specs) > 1:
+        progress(f"K is split, so there are two kernels; this is --kernel {arguments.kernel}")
+    stage = _STAGES[arguments.emit](specs[arguments.kernel])
+    with output_file(arguments.output) as file:
+        if isinstance(stage, bytes) and file.isatty():
+            raise Error("a code object is binary; name a file with -o")
+        file.write(stage if isinstance(stage, bytes) else stage.encode())
+    return 0
+
+
+def _problem(operands: Operands) -> dict[str, Any]:
+    def order(array: Array) -> str:
+        return "c" if array.strides[-1] > array.strides[-2] else "r"
+
+    return {
+        **{name: getattr(operands, name) for name in ("batch", "m", "n", "k")},
+        **{f"{name}_type": short_name(getattr(operands, name).dtype) for name in "abd"},
+        "layout": order(operands.a) + order(operands.b),
+    }
+
+
+def _as_json(operands: Operands, target: Target, plan: Plan, verdict: Verdict) -> str:
+    check = {"passed": verdict.passed, "sampled": verdict.is_sample, **dataclasses.asdict(verdict)}
+    kernels = [{"name": kernel.name, **kernel.report.as_dict()} for kernel in plan.kernels]
+    report = {
+        "problem": _problem(operands),
+        "target": target.name,
+        "kernels": kernels,
+        "check": check,
+    }
+    return json.dumps(report, indent=2)
+
+
+def _as_text(operands: Operands, target: Target, plan: Plan, verdict: Verdict) -> str:
+    problem = _problem(operands)
+    summary = "{m}x{n}x{k}, {a_type} x {b_type} -> {d_type}, layout {layout}".format(**problem)
+    lines = [f"problem    {summary}" + f", batch of {operands.batch}" * (operands.batch != 1)]
+    for kernel in plan.kernels:
+        road = f"mx dialect -> ROCDL -> LLVM IR -> {target.name} code object"
+        lines += [
+            f"kernel     {kernel.name}: {road} of {len(kernel.hsaco)} bytes",
+            str(kernel.report),
+        ]
+    if verdict.is_sample:
+        extent = (
+            f"a sample of {verdict.checked_tiles} of the {verdict.tiles} workgroups, edges included"
+        )
+    else:
+        extent = "every workgroup"
+    outcome = "agrees with NumPy" if verdict.passed else "DIFFERS from NumPy"
+    lines += [
+        f"simulated  {extent}",
+        f"result     {outcome}, relative error {verdict.relative_error:.1e}",
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,29 @@
+"""Matrices in `.npy` files."""
+
+from __future__ import annotations
+
+import tokenize
+
+import numpy as np
+
+from mxir.dialects.errors import Error
+from mxir.frontends.operands import Array
+from mxir.frontends.precision import DType
+
+
+def load_array(name: str, dtype: DType | None) -> Array:
+    """NumPy saves the types of ml_dtypes as raw bytes, so `dtype` must say which it was."""
+    try:
+        array: Array = np.lib.format.open_memmap(name, "r")
+    except OSError as error:
+        raise Error(f"cannot read {name}: {error.strerror}") from None
+    except (ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError) as error:
+        reason = "it is cut short" if "file size" in str(error) else str(error).splitlines()[0]
+        raise Error(f"{name} is not a readable .npy file: {reason}") from None
+    if array.dtype.kind != "V" or array.dtype.names:
+        return np.asarray(array, dtype or array.dtype.newbyteorder("="))
+    if dtype is None and array.itemsize == 2:
+        dtype = np.dtype("bfloat16")  # the only one of that size
+    if dtype is None or dtype.itemsize != array.itemsize or dtype.isbuiltin == 1:
+        raise Error(f"{name} holds raw {array.itemsize}-byte elements; name their type with --type")
+    return np.asarray(array).view(dtype)
