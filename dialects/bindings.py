@@ -69,22 +69,36 @@ def at(op: ir.Operation) -> Iterator[None]:
         raise error_at(op, str(error)) from None
 
 
+def _flattened(reports: Iterable[Any]) -> Iterator[Diagnostic]:
+    for report in reports:
+        if not report.message.startswith("see current operation"):
+            severity = report.severity.name.lower()
+            yield Diagnostic(report.message, position_of(report.location), severity)
+        yield from _flattened(report.notes)
+
+
 @contextlib.contextmanager
 def diagnosed() -> Iterator[None]:
     """Turn MLIR's own exception into an `IRError`."""
-
-    def flattened(reports: Iterable[ir.DiagnosticInfo]) -> Iterator[Diagnostic]:
-        for report in reports:
-            if not report.message.startswith("see current operation"):
-                severity = report.severity.name.lower()
-                yield Diagnostic(report.message, position_of(report.location), severity)
-            yield from flattened(report.notes)
-
     try:
         yield
     except ir.MLIRError as error:  # type: ignore[attr-defined]
-        diagnostics = list(flattened(error.error_diagnostics))
+        diagnostics = list(_flattened(error.error_diagnostics))
         raise IRError(diagnostics or [Diagnostic(error.message)]) from None
+
+
+@contextlib.contextmanager
+def collected() -> Iterator[list[Diagnostic]]:
+    """The diagnostics that MLIR reports without raising them."""
+    diagnostics: list[Diagnostic] = []
+
+    def collect(report: ir.Diagnostic) -> bool:
+        diagnostics.extend(_flattened([report]))
+        return True
+
+    handler: Any = _context().attach_diagnostic_handler(collect)
+    with handler:
+        yield diagnostics
 
 
 def children(block: ir.Block) -> list[ir.Operation]:
@@ -146,6 +160,14 @@ def replace(op: ir.Operation, values: Sequence[ir.Value]) -> None:
 PythonPass = tuple[str, Callable[[ir.Operation], None]]
 
 
+def add_upstream(manager: PassManager, text: str) -> None:
+    try:
+        manager.add(text)
+    except ValueError as error:
+        reason = str(error).strip().partition("\n")[0].rpartition("error: ")[2]
+        raise Error(f"cannot add '{text}' to the pipeline: {reason}") from None
+
+
 def run_passes(
     module: ir.Module,
     passes: Iterable[str | PythonPass],
@@ -168,11 +190,7 @@ def run_passes(
     configure(manager)
     for step in passes:
         if isinstance(step, str):
-            try:
-                manager.add(step)
-            except ValueError as error:
-                reason = str(error).strip().splitlines()[0].rpartition("error: ")[2]
-                raise Error(f"cannot add '{step}' to the pipeline: {reason}") from None
+            add_upstream(manager, step)
         else:
             manager.add(guarded(step[1]), name=step[0], argument=step[0])
     try:
@@ -209,12 +227,6 @@ def translate_to_llvm_ir(module: ir.Module) -> str:
         if not op.name.startswith(("llvm.", "rocdl.")):
             raise error_at(op, "has not been lowered to the LLVM dialect")
 
-    diagnostics: list[Diagnostic] = []
-
-    def collect(report: ir.Diagnostic) -> bool:
-        diagnostics.append(Diagnostic(str(report.message), position_of(report.location)))
-        return True
-
     unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
         ("PyCapsule_GetPointer", ctypes.pythonapi)
     )
@@ -222,8 +234,7 @@ def translate_to_llvm_ir(module: ir.Module) -> str:
     api = _c_api()
     llvm_context = api.LLVMContextCreate()
     try:
-        handler: Any = module.context.attach_diagnostic_handler(collect)
-        with handler:
+        with collected() as diagnostics:
             translated = api.mlirTranslateModuleToLLVMIR(operation, llvm_context)
         if not translated:
             raise IRError(diagnostics or [Diagnostic("the module is not valid LLVM IR")])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from mlir import ir
 
@@ -21,11 +23,17 @@ _INNERMOST = re.compile(rf"{_STRING}|#mx\.(\w+)<\{{(?:(?!#mx\.)[^{{}}\"])*\}}>")
 
 def read_source(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig")
+        with path.open("rb") as stream:
+            return read_stream(stream, str(path))
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_stream(stream: BinaryIO, name: str) -> str:
+    try:
+        return io.TextIOWrapper(stream, "utf-8-sig").read()
     except UnicodeDecodeError:
-        raise Error(f"{path} is not UTF-8 text") from None
+        raise Error(f"{name} is not UTF-8 text") from None
 
 
 def parse(text: str, filename: str = "<string>") -> ir.Module:

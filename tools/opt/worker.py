@@ -1,0 +1,61 @@
+"""Working in a child process, because an upstream pass may abort even on valid IR."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import resource
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+
+from mxir.tools.console import exit_status
+
+_PR_SET_PDEATHSIG = 1
+_step = mmap.mmap(-1, 256)  # shared with the child, so it outlasts a crash
+
+
+def announce(step: str) -> None:
+    """Say what to blame if the process dies."""
+    _step[:] = step.encode(errors="replace")[: len(_step)].ljust(len(_step))
+
+
+def run_in_child(work: Callable[[], int]) -> int:
+    """The exit status of `work`, or 1 after a message if it died."""
+    announce("start-up")
+    sys.stdout.flush()
+    if not (child := os.fork()):
+        os._exit(_status_of(work))
+    try:
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    except KeyboardInterrupt:
+        os.kill(child, signal.SIGKILL)  # MLIR does not look for signals
+        return 130
+    if status >= 0:
+        return status
+    step = _step[:].decode(errors="replace").rstrip()
+    print(f"mxir-opt: error: {step} crashed ({signal.strsignal(-status)})", file=sys.stderr)
+    return 1
+
+
+def _status_of(work: Callable[[], int]) -> int:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    try:
+        return exit_status("mxir-opt", work)
+    except BaseException as error:
+        _print_traceback(error)
+        return 1
+    finally:
+        sys.stdout.flush()
+
+
+def _print_traceback(error: BaseException) -> None:
+    """From the first frame of a plugin, if it has one."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith("mxir."):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames or error.__traceback__)
