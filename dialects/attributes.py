@@ -13,6 +13,8 @@ from mxir.dialects.errors import Error
 from mxir.dialects.records import Attribute, attribute_text
 from mxir.dialects.types import ArrayType, Global, LdsType, TileType
 
+MAX_ATTRIBUTE_LENGTH = 4096
+
 _RECORDS: dict[str, type[Attribute]] = {
     record.mnemonic: record for record in (Blocked, Wmma, DotOperand, Shared, Global)
 }
@@ -62,6 +64,8 @@ def from_attribute(attribute: ir.Attribute) -> Any:
 def _from_dialect_attribute(text: str) -> Any:
     # The bindings give no access to an IRDL attribute's parameter, except through its text.
     mnemonic, _, parameter = text.removeprefix("#mx.").partition("<")
+    if len(text) > MAX_ATTRIBUTE_LENGTH:
+        raise Error(f"has a #mx.{mnemonic} of more than {MAX_ATTRIBUTE_LENGTH} characters")
     fields = from_attribute(_parse_attribute(parameter[:-1]))
     try:
         return _RECORDS[mnemonic].from_fields(fields) if mnemonic in _RECORDS else fields

@@ -78,27 +78,44 @@ def _flattened(reports: Iterable[Any]) -> Iterator[Diagnostic]:
 
 
 @contextlib.contextmanager
-def diagnosed() -> Iterator[None]:
-    """Turn MLIR's own exception into an `IRError`."""
-    try:
-        yield
-    except ir.MLIRError as error:  # type: ignore[attr-defined]
-        diagnostics = list(_flattened(error.error_diagnostics))
-        raise IRError(diagnostics or [Diagnostic(error.message)]) from None
-
-
-@contextlib.contextmanager
-def collected() -> Iterator[list[Diagnostic]]:
+def collected(only_errors: bool = False) -> Iterator[list[Diagnostic]]:
     """The diagnostics that MLIR reports without raising them."""
     diagnostics: list[Diagnostic] = []
 
     def collect(report: ir.Diagnostic) -> bool:
+        if only_errors and report.severity != ir.DiagnosticSeverity.ERROR:
+            return False
         diagnostics.extend(_flattened([report]))
         return True
 
     handler: Any = _context().attach_diagnostic_handler(collect)
     with handler:
         yield diagnostics
+
+
+@contextlib.contextmanager
+def _errors_go_to_handlers(they_do: bool) -> Iterator[None]:
+    context = _context()
+    before, context.emit_error_diagnostics = context.emit_error_diagnostics, they_do
+    try:
+        yield
+    finally:
+        context.emit_error_diagnostics = before
+
+
+@contextlib.contextmanager
+def diagnosed() -> Iterator[None]:
+    """Raise MLIR's errors as an `IRError`.
+
+    If the bindings gathered them, they would abort after a pass that reports one and succeeds.
+    """
+    with collected(only_errors=True) as diagnostics, _errors_go_to_handlers(True):
+        try:
+            yield
+        except ir.MLIRError as error:  # type: ignore[attr-defined]
+            raise IRError(diagnostics or [Diagnostic(error.message)]) from None
+    if diagnostics:
+        raise IRError(diagnostics)
 
 
 def children(block: ir.Block) -> list[ir.Operation]:
@@ -179,7 +196,8 @@ def run_passes(
     def guarded(run: Callable[[ir.Operation], None]) -> Callable[[ir.Operation, Any], None]:
         def run_guarded(op: ir.Operation, handle: Any) -> None:
             try:
-                run(op)
+                with _errors_go_to_handlers(False):
+                    run(op)
             except BaseException as error:
                 raised.append(error)
                 handle.signal_pass_failure()

@@ -67,5 +67,5 @@ class Signature:
         try:
             parameters = tuple(map(Parameter.from_fields, fields["parameters"]))
             return cls(fields["target"], int(fields["waves"]), parameters)
-        except (KeyError, TypeError, ValueError):
+        except (LookupError, TypeError, ValueError):
             raise Error(f"has a damaged {SIGNATURE}") from None

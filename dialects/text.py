@@ -13,12 +13,12 @@ from mlir import ir
 
 from mxir.dialects.bindings import diagnosed, walk
 from mxir.dialects.errors import Error, IRError, Position
+from mxir.dialects.limits import MAX_TEXT_LENGTH, STRING, check_limits
 from mxir.dialects.verify import verify
 
 _UNNAMED = "-"  # what MLIR calls text that it parses from memory
-_STRING = r'"(?:[^"\\\n]|\\.)*"'
 # A dialect attribute with no other inside it, or a string, in which nothing is an attribute.
-_INNERMOST = re.compile(rf"{_STRING}|#mx\.(\w+)<\{{(?:(?!#mx\.)[^{{}}\"])*\}}>")
+_INNERMOST = re.compile(rf'{STRING}|#mx\.(\w+)<\{{([^{{}}"]*)\}}>')
 
 
 def read_source(path: Path) -> str:
@@ -31,9 +31,12 @@ def read_source(path: Path) -> str:
 
 def read_stream(stream: BinaryIO, name: str) -> str:
     try:
-        return io.TextIOWrapper(stream, "utf-8-sig").read()
+        text = io.TextIOWrapper(stream, "utf-8-sig").read(MAX_TEXT_LENGTH + 1)
     except UnicodeDecodeError:
-        raise Error(f"{name} is not UTF-8 text") from None
+        raise Error(f"{name} is not UTF-8 text; mxir reads no bytecode or UTF-16") from None
+    if len(text) > MAX_TEXT_LENGTH:
+        raise Error(f"{name} is longer than the limit of {MAX_TEXT_LENGTH >> 20} MiB")
+    return text
 
 
 def parse(text: str, filename: str = "<string>") -> ir.Module:
@@ -43,9 +46,11 @@ def parse(text: str, filename: str = "<string>") -> ir.Module:
         is_unnamed = position is not None and position.file == _UNNAMED
         return replace(position, file=filename) if position and is_unnamed else position
 
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    check_limits(text, filename)
     try:
         with diagnosed():
-            module = ir.Module.parse(text.removeprefix("\ufeff"))
+            module = ir.Module.parse(text)
     except IRError as error:
         raise IRError(
             [replace(d, position=renamed(d.position)) for d in error.diagnostics]
@@ -64,17 +69,18 @@ def print_module(module: ir.Operation, generic: bool = False, locations: bool = 
     assert isinstance(text, str)
     aliases: dict[str, str] = {}
     counts: Counter[str] = Counter()
+    defined: set[str] = set()
 
     def name(match: re.Match[str]) -> str:
-        mnemonic = match[1]
-        if mnemonic is None:
-            return match[0]
-        if match[0] not in aliases:
-            aliases[match[0]] = f"#{mnemonic}{counts[mnemonic] or ''}"
+        full, mnemonic, fields = match[0], match[1], match[2]
+        # MLIR's own aliases are defined below these, so what uses one stays where it is.
+        if mnemonic and full not in aliases and defined.issuperset(re.findall(r"[#!]\w+", fields)):
+            aliases[full] = f"#{mnemonic}{counts[mnemonic] or ''}"
             counts[mnemonic] += 1
-        return aliases[match[0]]
+            defined.add(aliases[full])
+        return aliases.get(full, full)
 
     while "#mx." in text and (named := _INNERMOST.sub(name, text)) != text:
         text = named
-    header = "".join(f"{alias} = {full.replace(' : i64', '')}\n" for full, alias in aliases.items())
-    return header + text.rstrip("\n") + "\n"
+    header = "".join(f"{alias} = {full}\n" for full, alias in aliases.items())
+    return re.sub(r"(?<=\d) : i64\b", "", header) + text.rstrip("\n") + "\n"

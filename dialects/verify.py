@@ -23,10 +23,18 @@ from mxir.dialects.elements import F32, F64, I1
 from mxir.dialects.encodings import DotOperand, Wmma
 from mxir.dialects.errors import Diagnostic, Error, IRError
 from mxir.dialects.instructions import Instruction, instructions_for
-from mxir.dialects.targets import target_named
+from mxir.dialects.lane_ops import MATRIX_OPS, verify_matrix_op
+from mxir.dialects.signature import SIGNATURE, Signature
+from mxir.dialects.targets import Target, target_named
 from mxir.dialects.types import TileType, shape_text
 
 MAX_INSTRUCTIONS_PER_DOT = 4096
+
+MAX_TILE_WORK = 1 << 19
+"""Lowering unrolls each op over a lane's elements, so a short text could keep it busy for hours."""
+
+_COSTLY = ("mx.load", "mx.store", "mx.convert_layout", "math.")  # up to dozens of ops an element
+_MAX_DIAGNOSTICS = 100
 
 Rule = Callable[[ir.Operation], None]
 _RULES: dict[str, Rule] = {}
@@ -34,26 +42,39 @@ _RULES: dict[str, Rule] = {}
 
 def verify(module: ir.Operation) -> None:
     """Raise an `IRError` with each function's first fault. MLIR's verifier must have passed."""
-    with at(module):
-        if ops.TARGET in module.attributes:
-            target_named(attribute_of(module, ops.TARGET))
+    module_target = _stated_target(module)
     diagnostics: list[Diagnostic] = []
+    work = 0
     for function in children(body(module)):
         try:
+            target = _stated_target(function) or module_target
             for op in walk(function):
                 with at(op):
-                    _verify_op(op)
+                    work += _verify_op(op, target)
+                    if work > MAX_TILE_WORK:
+                        raise Error("is past the limit on tile ops in a module; use a loop")
         except IRError as error:
             diagnostics += error.diagnostics
+        if work > MAX_TILE_WORK or len(diagnostics) >= _MAX_DIAGNOSTICS:
+            break
     if diagnostics:
         raise IRError(diagnostics)
 
 
-def _verify_op(op: ir.Operation) -> None:
+def _stated_target(op: ir.Operation) -> Target | None:
+    with at(op):
+        if SIGNATURE in op.attributes:
+            return target_named(Signature.from_fields(attribute_of(op, SIGNATURE)).target)
+        return target_named(attribute_of(op, ops.TARGET)) if ops.TARGET in op.attributes else None
+
+
+def _verify_op(op: ir.Operation, target: Target | None) -> int:
+    """Gives the op's share of `MAX_TILE_WORK`."""
+    registers = 0
     arguments = [argument for block in blocks(op) for argument in block.arguments]
     for value in (*op.results, *arguments):
         if is_tile(value.type):
-            tile_type(value.type)
+            registers += tile_type(value.type).layout.register_count
         elif is_lds(value.type):
             lds_type(value.type)
             if op.name != "mx.lds_alloc":
@@ -64,6 +85,13 @@ def _verify_op(op: ir.Operation) -> None:
         _RULES[op.name](op)
     elif ops.is_elementwise(op):
         _elementwise(op)
+    elif op.name.startswith(MATRIX_OPS):
+        verify_matrix_op(op, target)
+    if not registers and not op.name.startswith(("mx.", "scf.")):
+        return 0
+    tiles = [tile_type(operand.type) for operand in op.operands if is_tile(operand.type)]
+    registers += sum(tile.layout.register_count for tile in tiles)
+    return max(registers * (32 if op.name.startswith(_COSTLY) else 1), 64) if registers else 0
 
 
 def _verifies(*names: str) -> Callable[[Rule], Rule]:
@@ -124,7 +152,8 @@ def _guard(op: ir.Operation) -> None:
 @_verifies("mx.load", "mx.store")
 def _load_or_store(op: ir.Operation) -> None:
     is_load = op.name == "mx.load"
-    value, memref, *origin = [*op.results, *op.operands]
+    values: list[ir.Value] = [*op.results, *op.operands]
+    value, memref, *origin = values
     tile, array = tile_type(value.type), array_type(memref.type)
     _require_only_attributes(op, *(["edges"] if is_load else []))
     _require_same_element(memref.type, value.type)
@@ -147,7 +176,7 @@ def _lds_alloc(op: ir.Operation) -> None:
 
 @_verifies("mx.lds_load", "mx.lds_store")
 def _lds_access(op: ir.Operation) -> None:
-    value, memref = [*op.results, *op.operands]
+    value, memref = (op.results or op.operands)[0], op.operands[-1]
     tile, buffer, origin = tile_type(value.type), lds_type(memref.type), ops.lds_origin(op)
     _require_only_attributes(op, "at")
     _require_same_element(memref.type, value.type)

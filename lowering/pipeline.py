@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
@@ -139,8 +140,10 @@ class Pipeline(Sequence[Pass]):
     def run(self, text: str, filename: str = "<string>") -> str:
         """The text of a module after these passes."""
         from mxir.dialects.bindings import mlir_context
+        from mxir.dialects.rehearsal import rehearse
         from mxir.dialects.text import parse, print_module
 
+        rehearse(lambda: run_pipeline(builtin_prefix(self), parse(text, filename)), filename)
         with mlir_context():
             module = parse(text, filename)
             run_pipeline(self, module)
@@ -174,6 +177,11 @@ def run_pipeline(
 
     steps = [s if isinstance(s, str) else (pass_name(s), verified(s)) for s in pipeline]
     run_passes(module, steps, configure)
+
+
+def builtin_prefix(pipeline: Pipeline) -> Pipeline:
+    """The passes before the user's first, which may be rehearsed: they have no side effects."""
+    return Pipeline(itertools.takewhile(lambda step: Pipeline([step]).is_builtin, pipeline))
 
 
 def default_pipeline() -> Pipeline:

@@ -95,12 +95,19 @@ def _is_predictable(op: ir.Operation, trip: ir.Block) -> bool:
 def _early_copy(
     load: ir.Operation, is_trip: Expr, copies: dict[ir.Value, ir.Value], trip: ir.Block
 ) -> ir.Value:
+    def needs_copy(value: ir.Value) -> bool:
+        return value not in copies and _defined_in(trip, value)
+
     def copy(value: ir.Value) -> ir.Value:
-        source = producer(value)
-        if value not in copies and source and _defined_in(trip, value):
-            operands = [copy(operand) for operand in source.operands]
-            twin = ops.retyped_copy(source, operands, source.results.types)
-            copies.update(zip(source.results, twin.results, strict=True))
+        pending = [value]  # a chain of index arithmetic may be too long for recursion
+        while pending:
+            if needs_copy(last := pending.pop()) and (source := producer(last)):
+                if missing := list(filter(needs_copy, source.operands)):
+                    pending += [last, *reversed(missing)]
+                    continue
+                operands = [copies.get(operand, operand) for operand in source.operands]
+                twin = ops.retyped_copy(source, operands, source.results.types)
+                copies.update(zip(source.results, twin.results, strict=True))
         return copies.get(value, value)
 
     with at(load):

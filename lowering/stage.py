@@ -67,18 +67,16 @@ class _Buffers:
     """Hands out buffers, and takes each back after the last dot that reads it."""
 
     entry: ir.Block
-    holders: dict[ir.Value, list[ir.Operation]] = field(default_factory=dict)
+    holders: dict[ir.Value, ir.Operation] = field(default_factory=dict)
 
     def reserve(self, type_: LdsType, conversion: ir.Operation) -> ir.Value:
-        for buffer, holders in self.holders.items():
-            if buffer.type == to_type(type_) and not any(
-                _is_read_after(holder, conversion) for holder in holders
-            ):
-                holders.append(conversion)
+        for buffer, holder in self.holders.items():
+            if buffer.type == to_type(type_) and not _is_read_after(holder, conversion):
+                self.holders[buffer] = conversion
                 return buffer
         with ir.InsertionPoint.at_block_begin(self.entry):
             buffer = ops.lds_alloc(type_)
-        self.holders[buffer] = [conversion]
+        self.holders[buffer] = conversion
         return buffer
 
 

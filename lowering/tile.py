@@ -33,6 +33,8 @@ from mxir.lowering import distribution
 from mxir.lowering.multiplier import Multiplier, multiplier_for
 from mxir.lowering.schedule import GRID_WIDTH, Schedule
 
+MAX_GRAPH_OPS = 200  # tiling recurses along their chains
+
 # The padding along K must stay zero on its way to the dot.
 _ZERO_PRESERVING = (
     *(f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "trunci", "negf", "sitofp")),
@@ -73,6 +75,8 @@ def _graph_of(function: ir.Operation) -> list[ir.Operation]:
     graph = [
         op for op in walk(function) if any(map(_is_whole_operand, (*op.operands, *op.results)))
     ]
+    if len(graph) > MAX_GRAPH_OPS:
+        raise error_at(function, f"has more than {MAX_GRAPH_OPS} ops on whole operands")
     has_written = False
     for op in graph:
         is_known = op.name in (*ops.GRAPH_OPS, "mx.broadcast", "mx.reduce") or ops.is_elementwise(

@@ -4,17 +4,19 @@ The names here are the public interface; docs/api.md describes them. Importing t
 """
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING
 
-from mxir.compiler.kernel import Kernel, compile
-from mxir.compiler.report import Report
-from mxir.devices.device import launch
-from mxir.devices.simulator.findings import Finding, SimulationError
-from mxir.devices.simulator.simulator import Simulator
 from mxir.dialects.errors import Error, IRError
-from mxir.frontends.plans import Plan, gemm, plan
-from mxir.lowering.pipeline import Pipeline, default_pipeline
-from mxir.lowering.schedule import Schedule
+
+if TYPE_CHECKING:
+    from mxir.compiler.kernel import Kernel, compile
+    from mxir.compiler.report import Report
+    from mxir.devices.device import launch
+    from mxir.devices.simulator.findings import Finding, SimulationError
+    from mxir.devices.simulator.simulator import Simulator
+    from mxir.frontends.plans import Plan, gemm, plan
+    from mxir.lowering.pipeline import Pipeline, default_pipeline
+    from mxir.lowering.schedule import Schedule
 
 __all__ = [
     "Error",
@@ -34,9 +36,28 @@ __all__ = [
     "plan",
 ]
 
+# Names load on first use, so that a command does not wait for what it never calls.
+_HOMES = {
+    "compiler.kernel": ("Kernel", "compile"),
+    "compiler.report": ("Report",),
+    "devices.device": ("launch",),
+    "devices.simulator.findings": ("Finding", "SimulationError"),
+    "devices.simulator.simulator": ("Simulator",),
+    "frontends.plans": ("Plan", "gemm", "plan"),
+    "lowering.pipeline": ("Pipeline", "default_pipeline"),
+    "lowering.schedule": ("Schedule",),
+}
 
-def __getattr__(name: str) -> ModuleType:
-    """The public submodules load on first use."""
+
+def __getattr__(name: str) -> object:
     if name in ("rocblas", "tile"):
         return importlib.import_module(f"mxir.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(importlib.import_module(f"mxir.{home}"), name)
+            return globals()[name]
     raise AttributeError(f"module 'mxir' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

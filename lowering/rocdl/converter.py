@@ -13,6 +13,7 @@ from mxir.dialects.attributes import element_of, is_tile, tile_type, to_type
 from mxir.dialects.bindings import at, blocks, children, producer
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, create, emit
+from mxir.dialects.lane_ops import MATRIX_OPS, verify_matrix_op
 from mxir.dialects.layout import is_power_of_two, log2
 from mxir.dialects.targets import Target
 from mxir.lowering.rocdl.registers import Registers, lane_type, pack, packed_type, unpack
@@ -91,6 +92,8 @@ class Converter:
         for value in (*op.operands, *op.results):
             if lowered_type(value.type) != value.type and is_lane_level:
                 raise Error(f"is an op of one lane, and cannot work on {value.type}")
+        if op.name.startswith(MATRIX_OPS):
+            verify_matrix_op(op, self.target)
 
         if op.name == "scf.yield" and any(producer(value, "mx.load") for value in op.operands):
             pin_order()  # packing a prefetched tile waits for it, so that has to come last

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 
-import ml_dtypes
 import numpy as np
 from mlir import ir
 
@@ -45,6 +44,8 @@ def _scalar_constant(value: ir.Attribute, type_: ir.Type) -> ir.Value:
     if lowered == type_:
         return emit("arith.constant", [], type_, value=value)
     if isinstance(type_, ir.FloatType):
+        import ml_dtypes  # takes longer than all the passes together
+
         dtype = getattr(ml_dtypes, element_of(type_).dtype)
         return constant(lowered, np.array(ir.FloatAttr(value).value, dtype).view(np.uint8).item())
     return constant(lowered, ir.IntegerAttr(value).value)

@@ -13,7 +13,7 @@ from mxir.compiler.toolchain import find_toolchain
 from mxir.dialects.errors import Error
 from mxir.dialects.signature import MATRIX_INSTRUCTIONS, SIGNATURE, Signature
 from mxir.dialects.targets import DEFAULT_TARGET, target_named
-from mxir.lowering.pipeline import Pass, Pipeline, default_pipeline, run_pipeline
+from mxir.lowering.pipeline import Pass, Pipeline, builtin_prefix, default_pipeline, run_pipeline
 from mxir.lowering.schedule import Schedule
 
 
@@ -49,7 +49,26 @@ def compile(
         text, filename = getattr(source, "mlir", source), "<string>"  # type: ignore[arg-type]
     if not isinstance(text, str):
         raise Error(f"cannot compile {type(source).__name__}; give text, a path or a tile kernel")
-    return compile_kernel(text, target=target, pipeline=pipeline, filename=filename)
+    passes = default_pipeline() if pipeline is None else Pipeline(pipeline)
+    if isinstance(source, str | os.PathLike):
+        _rehearse(text, filename, target, builtin_prefix(passes))
+    return compile_kernel(text, target=target, pipeline=passes, filename=filename)
+
+
+def _rehearse(text: str, filename: str, target: str | None, passes: Pipeline) -> None:
+    from mxir.dialects import ops
+    from mxir.dialects.bindings import translate_to_llvm_ir
+    from mxir.dialects.rehearsal import rehearse
+    from mxir.dialects.text import parse
+
+    def lower() -> None:
+        module = parse(text, filename)
+        if ops.TARGET not in module.operation.attributes:
+            ops.set_attribute(module.operation, ops.TARGET, target or DEFAULT_TARGET)
+        run_pipeline(passes, module)
+        translate_to_llvm_ir(module)
+
+    rehearse(lower, filename)
 
 
 def compile_kernel(

@@ -14,7 +14,7 @@ from typing import Any
 from mxir.dialects.errors import Error
 from mxir.dialects.text import read_source
 from mxir.lowering.passes import BUILTIN_PASSES
-from mxir.lowering.pipeline import Pass, pass_name
+from mxir.lowering.pipeline import Pass, default_pipeline, pass_name
 
 Catalog = Mapping[str, Any]
 """A function or a dataclass for each name."""
@@ -37,7 +37,7 @@ def load_catalog(plugins: Iterable[str]) -> Catalog:
     return catalog
 
 
-def _public_definitions(path: Path) -> Iterator[object]:
+def _public_definitions(path: Path) -> Iterator[Any]:
     module = types.ModuleType(f"mxir_plugin_{len(sys.modules)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their annotations up there
@@ -107,4 +107,5 @@ def describe(catalog: Catalog) -> str:
         ]
         summary = (inspect.getdoc(definition) or "").partition("\n")[0]
         lines += [" ".join([f"--{name}", *options]), f"    {summary}"]
-    return "\n".join([*lines, "", "Every pass of upstream MLIR is there too, as in --cse."])
+    lines += ["", "Every pass of upstream MLIR is there too. The default pipeline is"]
+    return "\n".join([*lines, f"    {default_pipeline()}"])

@@ -72,6 +72,7 @@ def _expectations(lines: list[str], filename: str) -> Iterator[_Expectation]:
     }
     for number, found in comments.items():
         comment, where = Position(filename, number, found.start() + 1), found["where"] or "+0"
+        line: int | None
         if where in ("above", "below"):
             step = 1 if where == "below" else -1
             line = number + step

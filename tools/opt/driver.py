@@ -36,7 +36,8 @@ _MARKER = "// -----"
 
 def run(arguments: argparse.Namespace, pass_flags: list[str]) -> int:
     with mlir_context():
-        ir.Context.current.allow_unregistered_dialects = arguments.allow_unregistered_dialect
+        context = ir.Location.unknown().context
+        context.allow_unregistered_dialects = arguments.allow_unregistered_dialect
         catalog = load_catalog(arguments.load_pass_plugin)
         if arguments.list_passes:
             print(describe(catalog))

@@ -27,7 +27,7 @@ def run_in_child(work: Callable[[], int]) -> int:
     announce("start-up")
     sys.stdout.flush()
     if not (child := os.fork()):
-        os._exit(_status_of(work))
+        ctypes.PyDLL(None).exit(_status_of(work))  # unlike os._exit, it flushes LLVM's streams
     try:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     except KeyboardInterrupt:
