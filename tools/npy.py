@@ -21,6 +21,10 @@ def load_array(name: str, dtype: DType | None) -> Array:
         reason = "it is cut short" if "file size" in str(error) else str(error).splitlines()[0]
         raise Error(f"{name} is not a readable .npy file: {reason}") from None
     if array.dtype.kind != "V" or array.dtype.names:
+        # Floats may be rounded on request. No other value may change.
+        is_rounding = array.dtype.kind in "biuf" and dtype is not None and "float" in dtype.name
+        if dtype is not None and not is_rounding and not np.can_cast(array.dtype, dtype):
+            raise Error(f"{name} holds {array.dtype}, which does not convert to {dtype}")
         return np.asarray(array, dtype or array.dtype.newbyteorder("="))
     if dtype is None and array.itemsize == 2:
         dtype = np.dtype("bfloat16")  # the only one of that size

@@ -55,7 +55,7 @@ class LoopCounts:
 
 
 def count_main_loop(assembly: str, target: Target) -> LoopCounts | None:
-    loop = _main_loop(assembly)
+    loop = main_loop(assembly)
     if not loop:
         return None
     table = {row.mnemonic: row for row in instructions_of(target.wmma_version)}
@@ -85,7 +85,7 @@ def count_main_loop(assembly: str, target: Target) -> LoopCounts | None:
     )
 
 
-def _main_loop(assembly: str) -> list[_Line]:
+def main_loop(assembly: str) -> list[_Line]:
     """Of the innermost loops, the one with the most matrix instructions, then the longest."""
     lines: list[_Line] = []
     label_at: dict[str, int] = {}

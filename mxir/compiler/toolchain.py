@@ -130,8 +130,9 @@ def _toolchain(
         except Error:
             compiler = bundled("clang")
     if not lld:
-        sibling = Path(compiler.command[0]).resolve().with_name("ld.lld")
-        lld = str(sibling) if sibling.exists() else "bundled"
+        clang_path = Path(compiler.command[0])
+        siblings = (place.with_name("ld.lld") for place in (clang_path, clang_path.resolve()))
+        lld = next((str(sibling) for sibling in siblings if sibling.exists()), "bundled")
     linker = named(lld, "ld.lld")
     if not linker.version.startswith("LLD"):
         raise Error(f"{linker.origin} is {linker.version}, not lld")

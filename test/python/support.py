@@ -1,5 +1,6 @@
 """Data and comparisons that several test files use."""
 
+import mmap
 import os
 import subprocess
 import sys
@@ -9,6 +10,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from mxir.frontends.operands import strided
+
+MAP_NORESERVE = 0x4000
 ROOT = Path(__file__).parents[2]
 
 
@@ -51,3 +55,13 @@ def needs(is_there, what):
     return pytest.mark.skipif(
         not is_there and not os.environ.get("MXIR_TEST_ALL"), reason=f"needs {what}"
     )
+
+
+def sparse(shape, strides, dtype):
+    """Strides are in elements. Only the pages that are touched take memory."""
+    size = np.dtype(dtype).itemsize
+    reach = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
+    memory = np.frombuffer(mmap.mmap(-1, (sum(map(abs, reach)) + 1) * size, flags), dtype)
+    start = -sum(x for x in reach if x < 0)
+    return strided(memory[start:], shape, [stride * size for stride in strides])

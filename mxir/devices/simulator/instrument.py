@@ -192,11 +192,8 @@ class _Rewriter:
         if name == "rocdl.ds_bpermute":
             return self._wait(op, "permute", operands)
         if name == "llvm.amdgcn.perm":
-            return [
-                llvm.CallOp(
-                    op.results[0].type, operands, [], [], callee="mxsim_select_bytes"
-                ).result
-            ]
+            call = llvm.CallOp(op.results[0].type, operands, [], [], callee="mxsim_select_bytes")
+            return list(call.results)
         if wmma := _WMMA.match(name):
             return self._wmma(op, *wmma.groups())
         raise Error("is not known to the simulator")

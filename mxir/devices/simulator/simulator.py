@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import mmap
 import os
 import random
 import threading
@@ -18,12 +17,11 @@ from numpy.typing import NDArray
 
 from mxir.compiler.kernel import Kernel
 from mxir.devices.arguments import Arguments, address_of
+from mxir.devices.pages import blank_pages
 from mxir.devices.simulator import abi
 from mxir.devices.simulator.findings import Finding, SimulationError, describe
 from mxir.devices.simulator.library import Library, library_for
 from mxir.dialects.errors import Error, Position
-
-_MAP_NORESERVE = 0x4000
 
 
 class Simulator:
@@ -58,7 +56,9 @@ class Simulator:
         )
         chosen = None if workgroups is None else np.array(workgroups, np.uint64)
         writers = [
-            _zeros(4 * (region.end - region.begin)) if self._check and region.is_written else None
+            blank_pages(4 * (region.end - region.begin))
+            if self._check and region.is_written
+            else None
             for region in arguments.regions
         ]
         regions = (abi.Region * len(writers))(
@@ -96,10 +96,13 @@ class Simulator:
                         worker.conflict_cycles[site]
                     )
         raw = [f for w in workers for f in w.state.findings[: w.state.finding_count]]
-        findings: dict[object, Finding] = {}
+        findings: dict[tuple[str, Position | None], Finding] = {}
         for found in sorted(raw, key=lambda found: found.workgroup):
             finding = describe(found, kernel.name, grid, library.positions, arguments.regions)
             findings.setdefault((finding.kind, finding.position), finding)
+        for kind, position in list(findings):
+            if kind == "read-after-write":  # the write was only late
+                findings.pop(("never-written", position), None)
         if findings:
             raise SimulationError(list(findings.values()))
 
@@ -109,23 +112,14 @@ class Simulator:
         return tuple(range(waves))[:: 1 if self._wave_order == "ascending" else -1]
 
 
-def _zeros(size: int) -> NDArray[np.uint8]:
-    """Pages that cost nothing until they are touched."""
-    try:
-        pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    except OSError as error:
-        raise Error(f"the simulator cannot map {size} bytes: {error.strerror}") from None
-    return np.frombuffer(pages, np.uint8)
-
-
 def _address(array: NDArray[Any] | None) -> int | None:
     return None if array is None else address_of(array)
 
 
 class _Worker:
     def __init__(self, library: Library, waves: int) -> None:
-        self._stacks = _zeros(waves * abi.WAVE_SIZE * library.stack_bytes)
-        self._workgroup = _zeros(library.workgroup_bytes)
+        self._stacks = blank_pages(waves * abi.WAVE_SIZE * library.stack_bytes)
+        self._workgroup = blank_pages(library.workgroup_bytes)
         self.conflict_cycles = np.zeros(len(library.sites), np.uint64)
         self.state = abi.Worker(
             address_of(self._stacks), address_of(self._workgroup), address_of(self.conflict_cycles)

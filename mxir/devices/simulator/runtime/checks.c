@@ -4,34 +4,49 @@
 
 enum { BANKS = 32 };
 
-static uint32_t lowest(uint32_t waves) { return __builtin_ctz(waves); }
+static bool by_another_wave(const struct accesses *past, const struct workgroup *group,
+                            const struct wave *wave) {
+  return past->interval == group->interval && past->waves & ~(1u << wave->number);
+}
+
+static void remember(struct accesses *past, const struct workgroup *group, const struct wave *wave,
+                     uint32_t lane) {
+  if (by_another_wave(past, group, wave))
+    past->waves |= 1u << wave->number;
+  else
+    *past = (struct accesses){group->interval, 1u << wave->number, wave->lds_accesses,
+                              wave->site,      wave->number,       lane};
+}
+
+// Blames the access that comes later in the program, whichever of the two ran first.
+static void race(struct workgroup *group, const struct wave *wave, uint32_t lane, uint32_t address,
+                 const struct accesses *past, const char *kind, const char *reverse_kind) {
+  if (past->count <= wave->lds_accesses)
+    note(group, wave, (struct finding){kind, .address = address, .lane = lane,
+                                       .other_site = past->site, .other = past->wave});
+  else
+    record(group, (struct finding){reverse_kind, .address = address, .site = past->site,
+                                   .wave = past->wave, .lane = past->lane,
+                                   .other_site = wave->site, .other = wave->number});
+}
 
 static void check_lds_byte(struct workgroup *group, struct wave *wave, uint32_t lane,
                            uint32_t address, const uint8_t *stored) {
-  struct lds_history *past = &group->history[address];
-  uint32_t me = 1u << wave->number;
-  uint32_t writers = past->written_in == group->interval ? past->writers : 0;
-  uint32_t readers = past->read_in == group->interval ? past->readers : 0;
-  const char *kind = NULL;
-  uint32_t others = writers & ~me;
-  int32_t other_site = past->write_site;
-
+  static const char RAW[] = "read-after-write", WAR[] = "write-after-read",
+                    WAW[] = "write-after-write";
+  struct accesses *reads = &group->history[address].reads, *writes = &group->history[address].writes;
   if (!stored) {
-    if (others)
-      kind = "read-after-write";
-    else if (past->written_in < group->first_interval)
-      kind = "never-written", other_site = 0;
-    past->read_in = group->interval, past->readers = readers | me, past->read_site = wave->site;
-  } else {
-    if (readers & ~me)
-      kind = "write-after-read", others = readers & ~me, other_site = past->read_site;
-    else if (others && *stored != group->lds[address]) // waves that hold copies may all store them
-      kind = "write-after-write";
-    past->written_in = group->interval, past->writers = writers | me, past->write_site = wave->site;
+    if (by_another_wave(writes, group, wave))
+      race(group, wave, lane, address, writes, RAW, WAR);
+    else if (writes->interval < group->first_interval)
+      note(group, wave, (struct finding){"never-written", .address = address, .lane = lane});
+  } else if (by_another_wave(reads, group, wave)) {
+    race(group, wave, lane, address, reads, WAR, RAW);
+  } else if (by_another_wave(writes, group, wave) && *stored != group->lds[address]) {
+    // Waves that hold copies of a tile may all store them.
+    race(group, wave, lane, address, writes, WAW, WAW);
   }
-  if (kind)
-    note(group, wave, (struct finding){kind, .address = address, .lane = lane,
-                                       .other_site = other_site, .other = others ? lowest(others) : 0});
+  remember(stored ? writes : reads, group, wave, lane);
 }
 
 // Which of the groups that LDS serves in turn a lane belongs to.
@@ -65,6 +80,7 @@ static uint32_t conflict_cycles(const struct launch *launch, const struct wave *
 
 void check_lds_access(struct workgroup *group, struct wave *wave, const struct site *site,
                       bool is_store) {
+  wave->lds_accesses++;
   FOR_ACTIVE_LANES(wave, lane) {
     uint32_t address = OPERAND(uint32_t, wave, lane, is_store);
     for (uint32_t byte = 0; byte < site->bytes; byte++)

@@ -15,11 +15,9 @@ static void run_lane(struct lane *lane) {
   mxsim_wait(lane, FINISHED);
 }
 
-void note(struct workgroup *group, const struct wave *wave, struct finding finding) {
+void record(struct workgroup *group, struct finding finding) {
   struct worker *worker = group->worker;
   finding.workgroup = group->number;
-  finding.wave = wave->number;
-  finding.site = wave->site;
   for (uint32_t i = 0; i < worker->finding_count; i++) {
     const struct finding *known = &worker->findings[i];
     if (known->kind == finding.kind && known->site == finding.site &&
@@ -29,6 +27,12 @@ void note(struct workgroup *group, const struct wave *wave, struct finding findi
   // The last place is kept for the finding that ends the launch.
   if (worker->finding_count < MAX_FINDINGS - !group->has_failed)
     worker->findings[worker->finding_count++] = finding;
+}
+
+void note(struct workgroup *group, const struct wave *wave, struct finding finding) {
+  finding.wave = wave->number;
+  finding.site = wave->site;
+  record(group, finding);
 }
 
 void fail(struct workgroup *group, const struct wave *wave, struct finding finding) {
@@ -80,6 +84,7 @@ static void run_workgroup(struct workgroup *group) {
     wave->active = UINT32_MAX;
     wave->site = 0;
     wave->has_unfenced_lds_access = false;
+    wave->lds_accesses = 0;
     FOR_ACTIVE_LANES(wave, lane) {
       wave->lanes[lane].launch = launch;
       start_fiber(&wave->lanes[lane], stack_top += launch->stack_bytes, run_lane);
@@ -110,7 +115,7 @@ EXPORT void mxsim_run(struct launch *launch, struct worker *worker) {
     group->number = launch->chosen ? launch->chosen[turn] : turn;
     run_workgroup(group);
     if (group->has_failed)
-      __atomic_store_n(&launch->must_stop, 1, __ATOMIC_RELAXED);
+      __atomic_fetch_or(&launch->must_stop, FAILED, __ATOMIC_RELAXED);
   }
 }
 
@@ -119,7 +124,7 @@ EXPORT handler mxsim_end_of_trip, mxsim_barrier, mxsim_release, mxsim_thread_id,
 
 void mxsim_end_of_trip(struct workgroup *group, struct wave *wave, const struct site *site) {
   // Only an interrupt stops a workgroup half way, so the first one to fail always reports.
-  group->has_failed |= __atomic_load_n(&group->launch->must_stop, __ATOMIC_RELAXED) > 1;
+  group->has_failed |= __atomic_load_n(&group->launch->must_stop, __ATOMIC_RELAXED) & INTERRUPTED;
 }
 
 void mxsim_barrier(struct workgroup *group, struct wave *wave, const struct site *site) {

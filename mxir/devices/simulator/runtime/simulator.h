@@ -13,6 +13,7 @@
 #define copy_bytes __builtin_memcpy
 
 enum { WAVE_SIZE = 32, MAX_WAVES = 32, SLOT_BYTES = 64, RESULT_SLOT = 3, MAX_FINDINGS = 64 };
+enum stop { FAILED = 1, INTERRUPTED = 2 };
 enum family { RDNA3, RDNA4 };
 enum format { F16, BF16, F32, E4M3, E5M2, I8, U8, I4, U4, I32 };
 
@@ -77,14 +78,22 @@ struct wave {
   uint32_t number;
   uint32_t active; // the lanes that wait at `site`
   int32_t site;
+  uint32_t lds_accesses; // so far; it puts the accesses of different waves in program order
   bool is_at_barrier, has_unfenced_lds_access;
 };
 
-// Who touched one byte of LDS, and in which interval between barriers.
+// The reads, or the writes, of one byte of LDS in the last interval between barriers that had any.
+struct accesses {
+  uint64_t interval;
+  uint32_t waves; // a set
+  // The last access of the wave that came first.
+  uint32_t count;
+  int32_t site;
+  uint8_t wave, lane;
+};
+
 struct lds_history {
-  uint64_t written_in, read_in;
-  uint32_t writers, readers; // sets of waves
-  int32_t write_site, read_site;
+  struct accesses reads, writes;
 };
 
 enum { MAX_LDS_BYTES = 64 * 1024 };
@@ -108,7 +117,8 @@ struct workgroup {
 #define OPERAND(type, wave, lane, slot) (*(type *)(wave)->lanes[lane].slots[slot])
 #define RESULT(type, wave, lane) OPERAND(type, wave, lane, RESULT_SLOT)
 
-// `note` records a finding and goes on; `fail` also ends the launch.
+// `note` records a finding at the wave's site and goes on; `fail` also ends the launch.
+void record(struct workgroup *, struct finding);
 void note(struct workgroup *, const struct wave *, struct finding);
 void fail(struct workgroup *, const struct wave *, struct finding);
 

@@ -1,0 +1,34 @@
+"""The examples and the code in the manual run as they are written."""
+
+import re
+import runpy
+
+import pytest
+from support import ROOT
+
+import mxir
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example(example, capsys):
+    runpy.run_path(str(example), run_name="__main__")
+    assert "agrees with NumPy" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("target", "version"), [("gfx1100", 1), ("gfx1201", 2)])
+def test_the_fused_example_keeps_its_middle_result_in_registers(target, version):
+    source = runpy.run_path(str(ROOT / "examples/fused_mlp.py"))["fused_mlp"](version)
+    kernel = mxir.compile(source, target=target)
+    assert [p.name for p in kernel.signature.parameters if p.is_written] == ["y"]
+    assert "scratch" not in kernel.llvm_ir
+    assert ("ds_bpermute" in kernel.asm) == (version == 1)
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/gemm.md", "docs/kernels.md", "docs/pipelines.md"]
+)
+def test_page(page, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)
+    assert any("assert" in block for block in blocks)
+    (tmp_path / "page.py").write_text("\n".join(blocks), "utf-8")
+    runpy.run_path(str(tmp_path / "page.py"))

@@ -1,0 +1,73 @@
+"""The default kernels' main loops, counted in their assembly."""
+
+import re
+
+import pytest
+
+import mxir
+from mxir.compiler.loop_counts import LoopCounts, count_main_loop, main_loop
+from mxir.dialects.targets import target_named
+from mxir.frontends.operands import placeholder
+from mxir.frontends.precision import dtype_named
+
+FLOOR = {"gfx1100": 32, "gfx1201": 16}
+
+
+def kernel_for(target, dtype, layout="rc"):
+    a, b = (placeholder((4096, 4096), dtype_named(dtype), order == "c") for order in layout)
+    [kernel] = mxir.plan(a, b, target=target).kernels
+    assert kernel.report.spills == 0
+    return kernel
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16", "i8"])
+def test_with_k_contiguous_the_vector_unit_is_idle(target, dtype):
+    kernel = kernel_for(target, dtype)
+    assert kernel.report.loop.valu == 0
+    assert kernel.report.loop.cover >= 1024
+    reads = {
+        line.mnemonic
+        for line in main_loop(kernel.asm)
+        if re.match("(ds|buffer)_load", line.mnemonic)
+    }
+    assert reads == {"buffer_load_b128", "ds_load_b128"}
+
+
+def test_fp8_is_native_on_rdna4():
+    assert kernel_for("gfx1201", "e4m3").report.loop.cyc == 8
+
+
+@pytest.mark.parametrize("layout", ["rr", "cr", "cc"])
+def test_other_layouts_stay_near_the_floor(target, layout):
+    loop = kernel_for(target, "f16", layout).report.loop
+    assert loop.cyc <= 1.05 * FLOOR[target]
+    assert loop.cover >= 1024
+
+
+def test_the_f32_loop_is_mostly_fmas(target):
+    loop = kernel_for(target, "f32").report.loop
+    assert loop.fma >= 0.85 * loop.valu > 0
+
+
+def test_counts_on_a_listing_worked_out_by_hand():
+    listing = """
+.LBB0_1:
+\tv_mov_b32_e32 v0, 0
+\ts_cbranch_scc1 .LBB0_1
+.LBB0_2:                      ; the one with matrix instructions
+\tbuffer_load_b128 v[0:3], v9, s[0:3], null offen
+\tv_wmma_f32_16x16x16_f16 v[8:15], v[0:3], v[4:7], v[8:15]
+\tbuffer_load_u16 v4, v9, s[0:3], null offen
+\tv_wmma_i32_16x16x32_iu4 v[8:15], v[0:1], v[4:5], v[8:15]
+\ts_wait_loadcnt 0x1
+\tds_store_2addr_b64 v7, v[0:1], v[2:3] offset1:1
+\tv_dual_fmac_f32 v1, v2, v3 :: v_dual_fmac_f32 v4, v5, v6
+\tv_perm_b32 v1, v2, v3, 0x5040100
+\tv_wmma_f32_16x16x16_f16 v[8:15], v[0:3], v[4:7], v[8:15]
+\ts_barrier_signal -1
+\ts_barrier_wait -1
+\ts_cbranch_vccnz .LBB0_2
+"""
+    assert count_main_loop(listing, target_named("gfx1201")) == LoopCounts(
+        mat=3, valu=2, fma=1, other=3.0, cyc=10.5, lds=128, mem=144, cover=24, bar=16
+    )
