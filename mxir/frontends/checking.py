@@ -27,6 +27,7 @@ FULL_RUN_LIMIT = 2**31
 _CHUNK = 1 << 22  # elements that are converted or generated at a time
 
 Tile = tuple[int, int, int]  # its matrix in the batch, its row and its column
+Window = tuple[Any, slice, slice]  # the same, as indices into the result
 
 _REFERENCE_ACTIVATIONS: dict[str | None, Callable[[Array], Array]] = {
     None: lambda x: x,
@@ -105,8 +106,12 @@ def run_and_check(
     simulator: Simulator,
     schedule: Schedule | None = None,
     limit: float = FULL_RUN_LIMIT,
+    prepare: Callable[[Sequence[Window]], None] | None = None,
 ) -> tuple[Plan, Verdict]:
-    """`operands.d` gets the result, but only in the tiles that the verdict counts as checked."""
+    """`operands.d` gets the result, but only in the tiles that the verdict counts as checked.
+
+    `prepare` is told those tiles before any operand is read.
+    """
     schedules = [spec.schedule for spec in specs_for(operands, target, schedule)]
     shape = schedules[0].tile[:2]
     counts = (operands.batch, *schedules[0].tile_counts(operands.m, operands.n))
@@ -123,6 +128,8 @@ def run_and_check(
         )
         for matrix, row, column in tiles
     ]
+    if prepare:
+        prepare(windows)
     with np.errstate(all="ignore"):
         expected = [_reference(operands, *window) for window in windows]
         if operands.c is None or not np.may_share_memory(operands.c, operands.d):

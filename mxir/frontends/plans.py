@@ -14,6 +14,7 @@ from mxir.devices.device import Device, resolve_device, resolve_target
 from mxir.dialects.errors import Error
 from mxir.dialects.targets import Target
 from mxir.dialects.types import COMPACT_BYTES, MAX_SIZE
+from mxir.frontends.blas.logs import log_gemm
 from mxir.frontends.kernels import WORKSPACE_ALIGNMENT, KernelSpec, kernel_specs
 from mxir.frontends.operands import Array, Operands, Options, gather_operands, overlaps
 from mxir.frontends.problem import as_stored, describe, named_operands, real_element
@@ -47,6 +48,7 @@ def gemm(
     options = Options(activation, out_dtype, compute_dtype)
     operands = gather_operands(a, b, c, alpha, beta, bias, out, options, allocate=True)
     runner, chip = resolve_device(device, stream), resolve_target(target, device)
+    log_gemm(operands)
     if operands.d.size:
         Plan(operands, chip, runner).execute(operands)
     return operands.result
@@ -155,6 +157,7 @@ class Plan:
         alpha = self._alpha if alpha is _AS_PLANNED else alpha
         beta = self._beta if beta is _AS_PLANNED else beta
         operands = gather_operands(a, b, c, alpha, beta, bias, out, self._options, allocate=True)
+        log_gemm(operands)
         self.execute(operands, workspace)
         return operands.result
 

@@ -1,0 +1,21 @@
+"""Host memory that costs nothing until it is touched."""
+
+from __future__ import annotations
+
+import mmap
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mxir.dialects.errors import Error
+
+_MAP_NORESERVE = 0x4000
+
+
+def blank_pages(size: int) -> NDArray[np.uint8]:
+    """At least one byte of zeros, from the start of a page."""
+    try:
+        pages = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    except (OSError, OverflowError):
+        raise Error(f"there is no address space for {size} bytes") from None
+    return np.frombuffer(pages, np.uint8)

@@ -1,0 +1,313 @@
+"""What the words of a log's entry mean. Each is used, known to be harmless, or refused."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from mxir.dialects.errors import Error
+from mxir.dialects.types import MAX_SIZE
+from mxir.frontends.blas.call import Call, Matrix, column_major_strides, stored_shapes
+from mxir.frontends.blas.entries import Words
+from mxir.frontends.blas.names import DTYPES, HARMLESS_FLAGS, LETTERS, SIGNATURES, Datatype
+from mxir.frontends.operands import ACTIVATIONS
+from mxir.frontends.precision import DType
+
+_Choice = TypeVar("_Choice")
+
+_TYPES = {
+    **DTYPES,
+    **{str(code.value): DTYPES[code.name.lower()] for code in Datatype},
+    **{
+        short: DTYPES[name]
+        for short, name in zip(
+            ("h", "s", "d", "c", "z", "i8", "i"),
+            ("f16_r", "f32_r", "f64_r", "f32_c", "f64_c", "i8_r", "i32_r"),
+            strict=True,
+        )
+    },
+}
+_COMPUTE_TYPES = {**_TYPES, **{f"c_{name}": dtype for name, dtype in DTYPES.items()}}
+_TRANSPOSES = {
+    word: letter
+    for code, letter in LETTERS.items()
+    for word in (letter, letter.lower(), f"{code:d}")
+}
+_ACTIVATIONS = {"none": None, "swish": "silu", **{name: name for name in ACTIVATIONS}}
+_SWITCH = {
+    "": True,
+    "1": True,
+    "true": True,
+    "True": True,
+    "0": False,
+    "false": False,
+    "False": False,
+}
+
+# These say how to time a call or which kernel to use, or matter only beside a flag that is refused.
+_HARMLESS = {
+    *("i", "j", "iters", "cold_iters", "rotating", "initialization", "device", "api"),
+    *("algo", "algo_method", "api_method", "solution_index", "requested_solution", "splitk", "wgm"),
+    *("kernel_name", "solution_name", "workspace", "workspace_size", "atomics_mode"),
+    *("scale_type", "aux_type", "lde", "stride_e"),
+    *(f"scale{name}Block{side}Size" for name in "AB" for side in ("Row", "Col")),
+}
+_HARMLESS_SWITCHES = {
+    *("v", "verify", "flush", "use_gpu_timer", "print_kernel_info", "c_equal_d", "outofplace"),
+    *("atomics_allowed", "atomics_not_allowed"),
+}
+
+# These change the result unless they are off.
+_OFF = ("0", "false", "none")
+_UNSUPPORTED = {
+    **{f"scale{name}": f"a scale on {name}" for name in "ABCD"},
+    **{f"swizzle{name}": f"a swizzled {name}" for name in "AB"},
+    **{f"compute_input_type{name}": f"narrowing {name} before the product" for name in "AB"},
+    "scaleAlpha_vector": "a vector of alphas",
+    "amaxD": "the largest magnitude in D",
+    "use_e": "an auxiliary output",
+    "gradient": "a gradient epilogue",
+    "grouped_gemm": "a grouped GEMM",
+    "batch_mode": "this kind of batch",
+    "math_mode": "xf32 arithmetic",
+}
+_SCALE_MODES = {"1": "scalar", "s": "scalar", "2": "vector", "v": "vector", "3": "MX", "1001": "MX"}
+
+# rocblas-bench's defaults
+_SIZE = _LEADING_DIMENSION = 128
+_STRIDE = 128 * 128
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
+
+
+@dataclass(frozen=True)
+class Reading:
+    call: Call
+    count: int
+    notes: tuple[str, ...]  # where the call is not quite what the entry says
+
+
+def interpret(kind: str, words: Words) -> Reading:
+    """Raises an `Error` with the reason where the entry cannot be replayed."""
+    return _Fields(kind, words).read()
+
+
+class _Fields:
+    """Reading a field removes it, so those that nothing has read are left at the end."""
+
+    def __init__(self, kind: str, words: Words) -> None:
+        self._is_bench = kind == "bench"
+        self._notes: list[str] = []
+        self._function = next((value for name, value in words if name == "function"), "")
+        self._is_hipblaslt = self._function == "matmul"
+        self._has_scalar_classes = kind == "profile" and not self._is_hipblaslt
+        if not self._function:
+            raise Error("no function is named with -f")
+        if self._function not in SIGNATURES and not self._is_hipblaslt:
+            what = "a GEMM that mxir knows" if "gemm" in self._function else "a GEMM"
+            raise Error(f"{self._function} is not {what}")
+        self._values: dict[str, str] = {}
+        for name, value in words:
+            if self._is_bench and name in _HARMLESS and not value:
+                raise Error(f"{self._spelled(name)} has no value")
+            is_harmless = name in _HARMLESS or name in _HARMLESS_SWITCHES
+            if not is_harmless and self._values.setdefault(name, value) != value:
+                raise Error(f"{self._spelled(name)} is both {self._values[name]} and {value}")
+
+    def read(self) -> Reading:
+        self._ignore("function")
+        self._refuse_unsupported()
+        m, n, k = (self._size(name, _SIZE if self._is_bench else None) for name in "mnk")
+        types = self._types()
+        layout = self._any_strides if self._function == "gemm_ext2" else self._column_major
+        call = self._with_epilogue(layout(m, n, k, types))
+        count = self._size("call_count", 1, limit=2**63)
+        if self._values:
+            names = ", ".join(map(self._spelled, self._values))
+            raise Error(f"{names} may change the result, and mxir does not know it here")
+        return Reading(call, count, tuple(self._notes))
+
+    def _refuse_unsupported(self) -> None:
+        for name, what in _UNSUPPORTED.items():
+            value = self._values.pop(name, "0")
+            if value.lower() not in _OFF:
+                if name in ("scaleA", "scaleB") and value in _SCALE_MODES:
+                    what = f"{_SCALE_MODES[value]} scaling of {name[-1]}"
+                raise self._unsupported(name, value, what)
+        flags = self._values.pop("flags", "0")
+        if flags not in (*_OFF, str(HARMLESS_FLAGS), "use_cu_efficiency"):
+            raise self._unsupported("flags", flags, "another arithmetic or packing")
+
+    def _types(self) -> dict[str, DType]:
+        default = DTYPES["f16_r" if self._is_hipblaslt else "f32_r"]
+        precision = self._choice("precision", _TYPES, default)
+        types = {name: self._choice(f"{name}_type", _TYPES, precision) for name in "abcd"}
+        default = DTYPES["f32_r"] if self._is_hipblaslt else precision
+        types["compute"] = self._choice("compute_type", _COMPUTE_TYPES, default)
+        if not self._has_argument("a_type") and len(set(types.values())) > 1:
+            raise Error(f"{self._function} has one type, but several are given")
+        return types
+
+    def _column_major(self, m: int, n: int, k: int, types: dict[str, DType]) -> Call:
+        transposes = {name: self._choice(f"trans_{name}", _TRANSPOSES, "N") for name in "ab"}
+        count = self._size("batch_count", 1)
+        if count != 1 and not self._has_argument("batch_count"):
+            self._notes.append(f"{self._function} has no batch, so batch_count is 1")
+            count = 1
+        elif count != 1 and not self._has_argument("stride_a"):
+            self._notes.append("the arrays of pointers are replayed as a strided batch")
+        may_raise = self._is_bench and not self._choice("any_stride", _SWITCH, False)
+        self._ignore("any_stride")
+
+        shapes = stored_shapes(transposes["a"], transposes["b"], m, n, k)
+        matrices: dict[str, Matrix] = {}
+        for name, (rows, columns) in shapes.items():
+            if name == "d" and not self._has_argument("ldd"):
+                matrices["d"] = matrices["c"]
+                self._ignore("ldd", "stride_d")
+                continue
+            leading = self._at_least(f"ld{name}", rows, _LEADING_DIMENSION)
+            stride = dense = leading * columns
+            if count == 1 or not self._has_argument("stride_a"):
+                self._ignore(f"stride_{name}")
+            elif may_raise and (self._is_hipblaslt or name in "cd"):
+                stride = self._at_least(f"stride_{name}", dense, _STRIDE)
+            else:
+                stride = self._integer(f"stride_{name}", _STRIDE if self._has_defaults else dense)
+            strides = column_major_strides(transposes.get(name, "N"), leading)
+            matrices[name] = Matrix(types[name], strides if count == 1 else (stride, *strides))
+
+        call = self._scaled(() if count == 1 else (count,), m, n, k, types["compute"], matrices)
+        conjugate_a, conjugate_b = (transposes[x] == "C" and types[x].kind == "c" for x in "ab")
+        return replace(call, conjugate_a=conjugate_a, conjugate_b=conjugate_b)
+
+    def _any_strides(self, m: int, n: int, k: int, types: dict[str, DType]) -> Call:
+        batch = self._per_axis("batch_count") if "batch_count" in self._values else ()
+        if min(batch, default=0) < 0 or math.prod(batch) >= 2**63:
+            raise Error(f"{self._spelled('batch_count')} is out of range")
+        matrices = {}
+        for name in "abcd":
+            steps = self._per_axis(f"stride_{name}") if batch else ()
+            if len(steps) != len(batch):
+                raise Error(f"{self._spelled(f'stride_{name}')} needs a stride for each batch axis")
+            strides = (*steps, *(self._integer(f"{side}_stride_{name}") for side in ("row", "col")))
+            matrices[name] = Matrix(types[name], strides, self._size(f"offset_{name}", 0))
+        conjugate_a, conjugate_b = (self._choice(f"conjugate_{x}", _SWITCH, False) for x in "ab")
+        call = self._scaled(batch, m, n, k, types["compute"], matrices)
+        return replace(call, conjugate_a=conjugate_a, conjugate_b=conjugate_b)
+
+    def _scaled(
+        self,
+        batch: tuple[int, ...],
+        m: int,
+        n: int,
+        k: int,
+        compute: DType,
+        matrices: dict[str, Matrix],
+    ) -> Call:
+        if not k:
+            self._ignore("alpha", "alphai")
+        alpha, beta = self._scalar("alpha", int(k > 0), compute), self._scalar("beta", 0, compute)
+        a, b, c, d = (matrices[name] for name in "abcd")
+        return Call(batch, m, n, k, alpha, beta, compute, a, b, c if beta else None, d)
+
+    def _with_epilogue(self, call: Call) -> Call:
+        activation = self._choice("activation_type", _ACTIVATIONS, None)
+        for name, defaults in (("activation_arg1", (0,)), ("activation_arg2", (0, math.inf))):
+            if (value := self._real(name, 0)) not in defaults and activation:
+                raise self._unsupported(name, f"{value:g}", "an activation with arguments")
+
+        is_per_row, bias = self._choice("bias_vector", _SWITCH, False), None
+        if is_per_row or "bias_stride" in self._values:
+            self._choice("bias_source", {"d": "d"}, "d")
+            dtype = self._choice("bias_type", {**_TYPES, "default": call.d.dtype}, call.d.dtype)
+            bias = Matrix(dtype, (self._integer("bias_stride", 1),), self._size("offset_bias", 0))
+        self._ignore("bias_source", "bias_type")
+        if is_per_row:
+            self._notes.append("run as its transpose, since mxir's bias runs along N")
+        return replace(call, bias=bias, is_bias_per_row=is_per_row, activation=activation)
+
+    def _scalar(self, name: str, default: float, compute: DType) -> complex:
+        if pair := re.fullmatch(r"\(([^,]*),([^,]*)\)", self._values.get(name, "")):
+            self._values[name], self._values[f"{name}i"] = pair.groups()
+        real, imaginary = self._real(name, default), self._real(f"{name}i", 0)
+        if math.isnan(real) or math.isnan(imaginary):
+            raise Error(f"{name} is NaN, as it is logged where its pointer is null")
+        if self._has_scalar_classes and real == 2:
+            self._notes.append(f"a profile logs any {name} but 0, 1 and -1 as 2")
+        if compute.kind == "c":
+            return complex(real, imaginary)
+        if imaginary:
+            self._notes.append(f"the types are real, so {name}i is dropped")
+        if compute.kind == "i" and math.isfinite(real) and not real.is_integer():
+            self._notes.append(f"{name} {real:g} is cut to {int(real)} for integer sums")
+            return int(real)
+        return real
+
+    def _at_least(self, name: str, least: int, default: int) -> int:
+        """The bench programs raise a value that is too small. The library refuses it."""
+        is_given = name in self._values
+        value = self._integer(name, default if self._has_defaults else least)
+        if is_given and value < least:
+            if not self._is_bench:
+                raise Error(f"{name} is {value}, but must be at least {least}")
+            self._notes.append(f"{name} is raised from {value} to {least}")
+        return max(value, least)
+
+    @property
+    def _has_defaults(self) -> bool:
+        """Whether a stride that is left out has a fixed value, and not the least that fits."""
+        return self._is_bench and not self._is_hipblaslt
+
+    def _has_argument(self, name: str) -> bool:
+        return self._is_hipblaslt or name in SIGNATURES[self._function]
+
+    def _ignore(self, *names: str) -> None:
+        for name in names:
+            self._values.pop(name, None)
+
+    def _choice(self, name: str, choices: Mapping[str, _Choice], default: _Choice) -> _Choice:
+        value = self._values.pop(name, None)
+        if value is not None and value not in choices:
+            problem = f"{value} is not supported" if value else "has no value"
+            raise Error(f"{self._spelled(name)} {problem}")
+        return default if value is None else choices[value]
+
+    def _text(self, name: str, default: float | None) -> str:
+        if default is None and name not in self._values:
+            raise Error(f"{self._spelled(name)} is missing")
+        return self._values.pop(name, str(default))
+
+    def _integer(self, name: str, default: int | None = None) -> int:
+        text = self._text(name, default)
+        if not _INTEGER.fullmatch(text):
+            raise Error(f"{self._spelled(name)} must be a whole number, not {text[:40]!r}")
+        return int(text)
+
+    def _size(self, name: str, default: int | None, limit: int = MAX_SIZE) -> int:
+        size = self._integer(name, default)
+        if not 0 <= size <= limit:
+            raise Error(f"{self._spelled(name)} must lie between 0 and {limit}, not {size}")
+        return size
+
+    def _per_axis(self, name: str) -> tuple[int, ...]:
+        text = self._text(name, None)
+        if not all(map(_INTEGER.fullmatch, text.split("x"))):
+            raise Error(f"{self._spelled(name)} must be like 4 or 4x8, not {text[:40]!r}")
+        return tuple(map(int, text.split("x")))
+
+    def _real(self, name: str, default: float) -> float:
+        text = self._text(name, default)
+        try:
+            return float(text)
+        except ValueError:
+            raise Error(f"{self._spelled(name)} must be a number, not {text[:40]!r}") from None
+
+    def _spelled(self, name: str) -> str:
+        return f"{'-' if len(name) == 1 else '--'}{name}" if self._is_bench else name
+
+    def _unsupported(self, name: str, value: str, what: str) -> Error:
+        return Error(f"{self._spelled(name)} {value}".rstrip() + f": {what} is not supported")

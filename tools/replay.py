@@ -1,0 +1,230 @@
+"""Compile and check every GEMM in a rocBLAS or hipBLASLt log.
+
+The log may hold bench lines, trace lines and profile entries, among any other output.
+
+examples:
+  ROCBLAS_LAYER=2 ./my_program 2> gemms.log; mxir replay gemms.log --target gfx1100
+  echo 'hipblaslt-bench -m 4096 -n 16 -k 4096 --transA T' | mxir replay - --json
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from mxir.devices.simulator.simulator import Simulator
+from mxir.dialects.errors import Error
+from mxir.dialects.targets import Target, target_named
+from mxir.frontends.blas.call import Call, Matrix
+from mxir.frontends.blas.reader import Log, Tally, read_log
+from mxir.frontends.blas.replay import RefusalError, Replayed, replay
+from mxir.frontends.precision import short_name
+from mxir.lowering.schedule import Schedule
+from mxir.tools.console import add_target_option, add_toolchain_options, progress
+
+_LINES_PER_REPORT = 250_000
+_LINES_LISTED = 12  # for each reason in the text; the JSON has all
+
+
+@dataclass(frozen=True)
+class _Row:
+    call: Call
+    tally: Tally
+    replayed: Replayed | None
+    error: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.error is None and (self.replayed is None or self.replayed.verdict.passed)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log", metavar="LOG", help="a file, or - for standard input")
+    add_target_option(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--check-races", action="store_true", help="turn the simulator's checks on")
+    add_toolchain_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    target, log = target_named(arguments.target), _read(arguments.log)
+    if not log.problems and not log.skipped:
+        raise Error(f"{arguments.log} has no rocBLAS or hipBLASLt call; a log must be UTF-8 text")
+    simulator, rows = Simulator(check=arguments.check_races), []
+    for number, (call, tally) in enumerate(log.problems.items(), 1):
+        progress(f"[{number}/{len(log.problems)}] {_summary(call)}")
+        try:
+            rows.append(_Row(call, tally, replay(call, target, simulator)))
+        except RefusalError as error:
+            log.skipped.setdefault(str(error), []).extend(tally.lines)
+        except Error as error:
+            rows.append(_Row(call, tally, None, str(error)))
+    skipped = sorted((sorted(lines), reason) for reason, lines in log.skipped.items())
+    print((_as_json if arguments.json else _as_text)(target, rows, skipped))
+    if not rows:
+        raise Error(f"no call in {arguments.log} could be replayed")
+    if failures := sum(not row.passed for row in rows):
+        raise Error(f"{failures} of {len(rows)} problems failed")
+    return 0
+
+
+def _read(name: str) -> Log:
+    source = sys.stdin.fileno() if name == "-" else name
+    try:
+        # Other output in the log may be in any encoding. Lines are numbered as grep does.
+        with open(
+            source, encoding="utf-8-sig", errors="replace", newline="\n", closefd=name != "-"
+        ) as file:
+            return read_log(_with_progress(file))
+    except OSError as error:
+        raise Error(f"cannot read {name}: {error.strerror}") from None
+
+
+def _with_progress(lines: Iterable[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if number % _LINES_PER_REPORT == 0:
+            progress(f"read {number} lines...")
+        yield line
+
+
+def _times(numbers: Iterable[int]) -> str:
+    return "x".join(map(str, numbers))
+
+
+def _summary(call: Call) -> str:
+    """As in `64x32x16 TN f16->f32 batch=4`. What is left out is dense or at its default."""
+    a, b, d = (short_name(matrix.dtype) for matrix in (call.a, call.b, call.d))
+    letters = [
+        "N" if matrix.strides[-2] == 1 else "T" if matrix.strides[-1] == 1 else "S"
+        for matrix in (call.a, call.b)
+    ]
+    for index, is_conjugated in enumerate((call.conjugate_a, call.conjugate_b)):
+        if is_conjugated:
+            letters[index] = "C" if letters[index] == "T" else f"{letters[index]}*"
+    words = [
+        _times((call.m, call.n, call.k)),
+        "".join(letters),
+        f"{a}->{d}" if a == b else f"{a}*{b}->{d}",
+    ]
+    details: dict[str, object] = {
+        "c": call.c and call.c.dtype != call.d.dtype and short_name(call.c.dtype),
+        "compute": call.compute.itemsize < 4 and short_name(call.compute),
+        "batch": _times(call.batch),
+        "alpha": call.alpha != 1 and _scalar(call.alpha),
+        "beta": call.beta != 0 and _scalar(call.beta),
+        "bias": call.bias and short_name(call.bias.dtype),
+        "activation": call.activation,
+    }
+    for name, matrix in call.matrices().items():
+        if not _is_dense(matrix, call.shape(name)):
+            details[f"{name}.strides"] = ",".join(map(str, matrix.strides))
+        details[f"{name}.offset"] = matrix.offset and str(matrix.offset)
+    if call.d.strides[-2] != 1 and not details.get("d.strides"):
+        details["d"] = "T"
+    return " ".join(words + [f"{name}={value}" for name, value in details.items() if value])
+
+
+def _scalar(value: complex) -> str:
+    return f"{value if value.imag else value.real:g}"
+
+
+def _is_dense(matrix: Matrix, shape: tuple[int, ...]) -> bool:
+    axes = list(zip(matrix.strides, shape, strict=True))
+    expected = 1
+    for stride, size in (*sorted(axes[-2:]), *reversed(axes[:-2])):
+        if size > 1 and stride != expected:
+            return False
+        expected *= size
+    return True
+
+
+def _schedule(schedule: Schedule) -> str:
+    split = f" split_k={schedule.split_k}" * (schedule.split_k > 1)
+    return f"tile={_times(schedule.tile)} waves={_times(schedule.waves)}{split}"
+
+
+def _result(row: _Row) -> str:
+    if row.replayed is None:
+        return "ok, nothing to launch" if row.passed else "FAILED"
+    verdict = row.replayed.verdict
+    outcome = "ok" if verdict.passed else f"FAILED in {verdict.wrong_elements} elements"
+    extent = f"{verdict.checked_tiles} of {verdict.tiles} tiles" if verdict.is_sample else "in full"
+    return f"{outcome}, error {verdict.relative_error:.0e}, {extent}"
+
+
+def _notes(row: _Row) -> list[str]:
+    kernels = row.replayed.plan.kernels if row.replayed else ()
+    return [*row.tally.notes, *(note for kernel in kernels for note in kernel.report.notes)]
+
+
+def _lines(lines: list[int]) -> str:
+    listed, rest = ", ".join(map(str, lines[:_LINES_LISTED])), len(lines) - _LINES_LISTED
+    return f"line{'s' * (len(lines) > 1)} {listed}" + f" and {rest} more" * (rest > 0)
+
+
+def _as_text(target: Target, rows: list[_Row], skipped: list[tuple[list[int], str]]) -> str:
+    cells = [("line", "problem", "calls", "schedule", "result")] * bool(rows)
+    notes: dict[str, list[int]] = {}
+    for row in rows:
+        line = row.tally.lines[0]
+        schedule = _schedule(row.replayed.plan.schedule) if row.replayed else "-"
+        cells.append((str(line), _summary(row.call), str(row.tally.calls), schedule, _result(row)))
+        for note in filter(None, (row.error, *_notes(row))):
+            notes.setdefault(note, []).append(line)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    table = ["  ".join(map("{:{}{}}".format, cell, "><><<", widths)).rstrip() for cell in cells]
+    passed, lines = sum(row.passed for row in rows), sum(len(lines) for lines, _ in skipped)
+    totals = f"{passed} passed, {len(rows) - passed} failed, {lines} skipped"
+    sections = [
+        table,
+        [f"note on {_lines(lines)}: {note}" for note, lines in notes.items()],
+        [f"skipped {_lines(lines)}: {reason}" for lines, reason in skipped],
+        [f"{target.name}, simulated: {totals}"],
+    ]
+    return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def _as_json(target: Target, rows: list[_Row], skipped: list[tuple[list[int], str]]) -> str:
+    reasons = sorted((line, reason) for lines, reason in skipped for line in lines)
+    report = {
+        "target": target.name,
+        "problems": [_json_row(row) for row in rows],
+        "skipped": [{"line": line, "reason": reason} for line, reason in reasons],
+    }
+    return json.dumps(report, indent=2)
+
+
+def _json_row(row: _Row) -> dict[str, Any]:
+    call, replayed = row.call, row.replayed
+    problem: dict[str, Any] = {
+        "summary": _summary(call),
+        **{name: getattr(call, name) for name in ("batch", "m", "n", "k", "activation")},
+        **{name: getattr(call, name) for name in ("conjugate_a", "conjugate_b")},
+        # As text, since JSON has neither complex numbers nor infinities.
+        **{name: _exactly(getattr(call, name)) for name in ("alpha", "beta")},
+        "compute_type": short_name(call.compute),
+    }
+    for name, matrix in call.matrices().items():
+        problem |= {f"{name}_type": short_name(matrix.dtype), f"{name}_strides": matrix.strides}
+    check: dict[str, Any] = {"passed": row.passed, "error": row.error}
+    if replayed:
+        check |= {"sampled": replayed.verdict.is_sample, **dataclasses.asdict(replayed.verdict)}
+    kernels = replayed.plan.kernels if replayed else ()
+    return {
+        "line": row.tally.lines[0],
+        "problem": problem,
+        "calls": row.tally.calls,
+        "schedule": replayed.plan.schedule.fields() if replayed else None,
+        "kernels": [{"name": kernel.name, **kernel.report.as_dict()} for kernel in kernels],
+        "check": check,
+        "notes": _notes(row),
+    }
+
+
+def _exactly(value: complex) -> str:
+    return str(value if value.imag else float(value.real)).strip("()")
