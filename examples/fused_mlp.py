@@ -56,6 +56,4 @@ if __name__ == "__main__":
         mxir.launch(kernel, (2, 2), x, w1, w2, y, device=mxir.Simulator(check=True))
         error = np.linalg.norm(y - expected) / np.linalg.norm(expected)
         assert error < 1e-3, error  # the middle result is rounded to f16
-        print(
-            f"{target}: agrees with NumPy, {kernel.asm.count('ds_bpermute')} exchanges between lanes"
-        )
+        print(f"{target}: agrees with NumPy, relative error {error:.1e}")

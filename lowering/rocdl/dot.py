@@ -59,7 +59,7 @@ def _dot(
                 tied_half = half if is_tied else None
                 sums[number] = _issue(instruction, operands, elements, sums[number], tied_half)
                 converter.matrix_instructions += 1
-    if a_type.layout.run_length(-1) > instruction.a.register_count:
+    if (getattr(a_type.encoding, "k_width", None) or 0) > instruction.a.register_count:
         # One read from LDS feeds several instructions. If LLVM mixed this dot with the next, it
         # would keep half-used reads alive, and spill.
         pin_order()

@@ -1,0 +1,60 @@
+// RUN: mxir-opt %s | mxir-opt | FileCheck %s
+
+// CHECK-DAG: #[[GLOBAL:.+]] = #mx.global<{align = 4, compact = true, multiple = 8}>
+// CHECK-DAG: #[[SHARED:.+]] = #mx.shared<{order = [1, 0], padding = {{\[\[}}32, 8]], swizzle = [0, 8]}>
+// CHECK-DAG: #[[BLOCKED:.+]] = #mx.blocked<{lanes = [8, 4], order = [1, 0], per_lane = [1, 8], waves = [2, 1]}>
+// CHECK-DAG: #[[ACC:.+]] = #mx.wmma<{instr_shape = [16, 16, 16], transposed = true, version = 2, waves = [2, 1]}>
+// CHECK-DAG: #[[LHS:.+]] = #mx.dot_operand<{index = 0, k_width = 16, parent = #[[ACC]]}>
+// CHECK-DAG: #[[SCHEDULE:.+]] = #mx.schedule<{split_k = 4, tile = [64, 64, 32], waves = [2, 2]}>
+#global = #mx.global<{align = 4, multiple = 8, compact = true}>
+#shared = #mx.shared<{order = [1, 0], padding = [[32, 8]], swizzle = [0, 8]}>
+#blocked = #mx.blocked<{per_lane = [1, 8], lanes = [8, 4], waves = [2, 1], order = [1, 0]}>
+#acc = #mx.wmma<{version = 2, waves = [2, 1], transposed = true, instr_shape = [16, 16, 16]}>
+#lhs = #mx.dot_operand<{index = 0, parent = #acc, k_width = 16}>
+#rhs = #mx.dot_operand<{index = 1, parent = #acc, k_width = 16}>
+!array = memref<?x?xf16, #global>
+!buffer = memref<32x32xf16, #shared>
+!loaded = tensor<32x32xf16, #blocked>
+!sums = tensor<32x32xf32, #acc>
+
+// CHECK-LABEL: func @graph
+// CHECK-SAME: mx.schedule = #[[SCHEDULE]]
+// CHECK: %[[A:.+]] = "mx.read"
+// CHECK: %[[PARTS:.+]] = "mx.matmul"(%[[A]], %[[A]])
+// CHECK: %[[SUM:.+]] = "mx.reduce"(%[[PARTS]]) {axis = 0 : i64, kind = "add"}
+// CHECK: "mx.write"(%[[SUM]],
+func.func @graph(%x: !array, %y: memref<?x?xf32>)
+    attributes {mx.schedule = #mx.schedule<{tile = [64, 64, 32], waves = [2, 2], split_k = 4}>} {
+  %a = "mx.read"(%x) : (!array) -> tensor<?x?xf16>
+  %parts = "mx.matmul"(%a, %a) : (tensor<?x?xf16>, tensor<?x?xf16>) -> tensor<4x?x?xf32>
+  %sum = "mx.reduce"(%parts) {axis = 0, kind = "add"} : (tensor<4x?x?xf32>) -> tensor<?x?xf32>
+  "mx.write"(%sum, %y) : (tensor<?x?xf32>, memref<?x?xf32>) -> ()
+  return
+}
+
+// CHECK-LABEL: func @tiles
+// CHECK: %[[BUFFER:.+]] = "mx.lds_alloc"() : () -> memref<32x32xf16, #[[SHARED]]>
+// CHECK: %[[GUARDED:.+]] = "mx.guard"{{.+}} -> memref<?x?xf16, #[[GLOBAL]]>
+// CHECK: %[[LOADED:.+]] = "mx.load"(%[[GUARDED]],{{.+}} {edges = ["any", "none"]}{{.+}} -> tensor<32x32xf16, #[[BLOCKED]]>
+// CHECK: "mx.lds_store"(%[[LOADED]], %[[BUFFER]])
+// CHECK: "mx.barrier"
+// CHECK: %[[A:.+]] = "mx.lds_load"(%[[BUFFER]]) {at = [0, 0]}{{.+}} -> tensor<32x32xf16, #[[LHS]]>
+// CHECK: %[[B:.+]] = "mx.convert_layout"(%[[LOADED]])
+// CHECK: %[[C:.+]] = "mx.broadcast"
+// CHECK: %[[D:.+]] = "mx.dot"(%[[A]], %[[B]], %[[C]])
+// CHECK: %[[TOP:.+]] = "mx.reduce"(%[[D]]) {axis = 1 : i64, kind = "max"}
+// CHECK: "mx.store"(%[[TOP]],
+func.func @tiles(%x: !array, %y: memref<?x?xf32>, %i: index, %on: i1, %start: f32) {
+  %buffer = "mx.lds_alloc"() : () -> !buffer
+  %guarded = "mx.guard"(%x, %on) : (!array, i1) -> !array
+  %loaded = "mx.load"(%guarded, %i, %i) {edges = ["any", "none"]} : (!array, index, index) -> !loaded
+  "mx.lds_store"(%loaded, %buffer) : (!loaded, !buffer) -> ()
+  "mx.barrier"() : () -> ()
+  %a = "mx.lds_load"(%buffer) {at = [0, 0]} : (!buffer) -> tensor<32x32xf16, #lhs>
+  %b = "mx.convert_layout"(%loaded) : (!loaded) -> tensor<32x32xf16, #rhs>
+  %c = "mx.broadcast"(%start) : (f32) -> !sums
+  %d = "mx.dot"(%a, %b, %c) : (tensor<32x32xf16, #lhs>, tensor<32x32xf16, #rhs>, !sums) -> !sums
+  %top = "mx.reduce"(%d) {axis = 1, kind = "max"} : (!sums) -> tensor<32x1xf32, #acc>
+  "mx.store"(%top, %y, %i, %i) : (tensor<32x1xf32, #acc>, memref<?x?xf32>, index, index) -> ()
+  return
+}

@@ -1,0 +1,67 @@
+// RUN: mxir-opt %s --split-input-file --convert-mx-to-rocdl=target=gfx1201 --verify-diagnostics
+
+// expected-error @+1 {{uses WMMA version 1, but gfx1201 has version 2}}
+func.func @version(%x: tensor<16x16xf32, #mx.wmma<{version = 1, waves = [1, 1]}>>) { return }
+
+// -----
+
+// expected-error @+1 {{has a tile on 64 lanes, but a wave has 32}}
+func.func @lanes(%x: tensor<64xf32, #mx.blocked<{per_lane = [1], lanes = [64], waves = [1], order = [0]}>>) { return }
+
+// -----
+
+// expected-error @+1 {{has a tile on 2 waves, but its function has 4}}
+func.func @waves(%x: tensor<16x16xf32, #mx.wmma<{version = 2, waves = [2, 1]}>>) attributes {mx.waves = 4} { return }
+
+// -----
+
+// expected-error @+1 {{needs 64 waves, but a workgroup on gfx1201 has at most 32}}
+func.func @too_many_waves(%x: tensor<16x16xf32, #mx.wmma<{version = 2, waves = [8, 8]}>>) { return }
+
+// -----
+
+// expected-error @+1 {{needs 131072 bytes of LDS, but a workgroup on gfx1201 has 65536}}
+func.func @too_much_lds() {
+  %first = "mx.lds_alloc"() : () -> memref<16384xf32, #mx.shared<{order = [0]}>>
+  %second = "mx.lds_alloc"() : () -> memref<16384xf32, #mx.shared<{order = [0]}>>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{is a kernel, so it cannot return a value}}
+func.func @result(%x: f32) -> f32 attributes {mx.kernel} { return %x : f32 }
+
+// -----
+
+func.func @call() {
+  // expected-error @+1 {{has no lowering to ROCDL}}
+  func.call @call() : () -> ()
+  return
+}
+
+// -----
+
+func.func @graph(%a: memref<?x?xf16>) {
+  // expected-error @+1 {{run mx-tile first}}
+  %x = "mx.read"(%a) : (memref<?x?xf16>) -> tensor<?x?xf16>
+  return
+}
+
+// -----
+
+!tile = tensor<32xf8E5M2, #mx.blocked<{per_lane = [1], lanes = [32], waves = [1], order = [0]}>>
+func.func @fp8_arithmetic(%x: !tile) {
+  // expected-error @+1 {{cannot compute on 8-bit floats}}
+  %y = arith.addf %x, %x : !tile
+  return
+}
+
+// -----
+
+!tile = tensor<32xi4, #mx.blocked<{per_lane = [1], lanes = [32], waves = [1], order = [0]}>>
+func.func @half_a_byte(%x: memref<64xi4>, %i: index) {
+  // expected-error @+1 {{would move part of a byte}}
+  %y = "mx.load"(%x, %i) : (memref<64xi4>, index) -> !tile
+  return
+}

@@ -1,0 +1,56 @@
+// RUN: mxir-opt %s --mx-place-barriers | FileCheck %s --implicit-check-not=mx.barrier
+
+!tile = tensor<32xi32, #mx.blocked<{per_lane = [1], lanes = [32], waves = [1], order = [0]}>>
+!buffer = memref<64xi32, #mx.shared<{order = [0]}>>
+
+// CHECK-LABEL: func @one_barrier_serves_two_buffers
+// CHECK-COUNT-2: mx.lds_store
+// CHECK-NEXT: mx.barrier
+// CHECK-COUNT-2: mx.lds_load
+func.func @one_barrier_serves_two_buffers(%x: !tile) {
+  %first = "mx.lds_alloc"() : () -> !buffer
+  %second = "mx.lds_alloc"() : () -> !buffer
+  "mx.lds_store"(%x, %first) : (!tile, !buffer) -> ()
+  "mx.lds_store"(%x, %second) : (!tile, !buffer) -> ()
+  %y = "mx.lds_load"(%first) : (!buffer) -> !tile
+  %z = "mx.lds_load"(%second) : (!buffer) -> !tile
+  return
+}
+
+// CHECK-LABEL: func @separate_parts_need_none
+func.func @separate_parts_need_none(%x: !tile) {
+  %buffer = "mx.lds_alloc"() : () -> !buffer
+  "mx.lds_store"(%x, %buffer) : (!tile, !buffer) -> ()
+  %y = "mx.lds_load"(%buffer) {at = [32]} : (!buffer) -> !tile
+  return
+}
+
+// CHECK-LABEL: func @the_next_trip_overwrites
+// CHECK: scf.for
+// CHECK-NEXT: mx.barrier
+// CHECK-NEXT: mx.lds_store
+// CHECK-NEXT: mx.barrier
+// CHECK-NEXT: mx.lds_load
+func.func @the_next_trip_overwrites(%x: !tile, %n: index) {
+  %buffer = "mx.lds_alloc"() : () -> !buffer
+  scf.for %i = %n to %n step %n {
+    "mx.lds_store"(%x, %buffer) : (!tile, !buffer) -> ()
+    %y = "mx.lds_load"(%buffer) : (!buffer) -> !tile
+  }
+  return
+}
+
+// CHECK-LABEL: func @a_barrier_that_may_be_skipped_does_not_count
+// CHECK: scf.if
+// CHECK-NEXT: mx.barrier
+// CHECK-NEXT: }
+// CHECK-NEXT: mx.barrier
+func.func @a_barrier_that_may_be_skipped_does_not_count(%x: !tile, %sometimes: i1) {
+  %buffer = "mx.lds_alloc"() : () -> !buffer
+  "mx.lds_store"(%x, %buffer) : (!tile, !buffer) -> ()
+  scf.if %sometimes {
+    "mx.barrier"() : () -> ()
+  }
+  %y = "mx.lds_load"(%buffer) : (!buffer) -> !tile
+  return
+}

@@ -1,0 +1,59 @@
+// RUN: mxir-opt %s --mx-stage-through-lds=target=gfx1201 | FileCheck %s
+
+#acc = #mx.wmma<{version = 2, waves = [1, 1]}>
+#lhs = #mx.dot_operand<{index = 0, parent = #acc}>
+#rhs = #mx.dot_operand<{index = 1, parent = #acc}>
+#blocked = #mx.blocked<{per_lane = [1, 8], lanes = [8, 4], waves = [1, 1], order = [1, 0]}>
+!loaded = tensor<32x32xf16, #blocked>
+!a = tensor<32x32xf16, #lhs>
+!b = tensor<32x32xf16, #rhs>
+!c = tensor<32x32xf32, #acc>
+
+// CHECK-LABEL: func @slices_of_k
+// CHECK-SAME: (%[[X:[^:]+]]: {{[^%]+}}%[[Y:[^:]+]]: {{[^%]+}}%[[C:[^:]+]]:
+// CHECK: "mx.lds_store"(%[[X]], %[[A_LDS:[0-9]+]])
+// CHECK: "mx.lds_store"(%[[Y]], %[[B_LDS:[0-9]+]])
+// CHECK: %[[A0:.+]] = "mx.lds_load"(%[[A_LDS]]) {at = [0, 0]}{{.+}} -> tensor<32x16xf16
+// CHECK: %[[B0:.+]] = "mx.lds_load"(%[[B_LDS]]) {at = [0, 0]}{{.+}} -> tensor<16x32xf16
+// CHECK: %[[PARTIAL:.+]] = "mx.dot"(%[[A0]], %[[B0]], %[[C]])
+// CHECK: %[[A1:.+]] = "mx.lds_load"(%[[A_LDS]]) {at = [0, 16]}
+// CHECK: %[[B1:.+]] = "mx.lds_load"(%[[B_LDS]]) {at = [16, 0]}
+// CHECK: %[[D:.+]] = "mx.dot"(%[[A1]], %[[B1]], %[[PARTIAL]])
+// CHECK: return %[[D]]
+func.func @slices_of_k(%x: !loaded, %y: !loaded, %c: !c) -> !c {
+  %a = "mx.convert_layout"(%x) : (!loaded) -> !a
+  %b = "mx.convert_layout"(%y) : (!loaded) -> !b
+  %d = "mx.dot"(%a, %b, %c) : (!a, !b, !c) -> !c
+  return %d : !c
+}
+
+// CHECK-LABEL: func @a_buffer_is_reused_once_it_has_been_read
+// CHECK: "mx.lds_store"(%{{.+}}, %[[BUFFER:[0-9]+]])
+// CHECK: "mx.lds_store"(%{{.+}}, %[[BUFFER]])
+func.func @a_buffer_is_reused_once_it_has_been_read(%x: !loaded, %y: !loaded, %b: !b, %c: !c) -> !c {
+  %first = "mx.convert_layout"(%x) : (!loaded) -> !a
+  %d = "mx.dot"(%first, %b, %c) : (!a, !b, !c) -> !c
+  %second = "mx.convert_layout"(%y) : (!loaded) -> !a
+  %e = "mx.dot"(%second, %b, %d) : (!a, !b, !c) -> !c
+  return %e : !c
+}
+
+// CHECK-LABEL: func @but_not_while_a_later_trip_reads_it
+// CHECK-COUNT-2: "mx.lds_alloc"
+func.func @but_not_while_a_later_trip_reads_it(%x: !loaded, %y: !loaded, %b: !b, %c: !c, %n: index) -> !c {
+  %first = "mx.convert_layout"(%x) : (!loaded) -> !a
+  %result = scf.for %i = %n to %n step %n iter_args(%sums = %c) -> !c {
+    %d = "mx.dot"(%first, %b, %sums) : (!a, !b, !c) -> !c
+    %second = "mx.convert_layout"(%y) : (!loaded) -> !a
+    %e = "mx.dot"(%second, %b, %d) : (!a, !b, !c) -> !c
+    scf.yield %e : !c
+  }
+  return %result : !c
+}
+
+// CHECK-LABEL: func @other_conversions_stay
+// CHECK-NEXT: "mx.convert_layout"
+func.func @other_conversions_stay(%x: !loaded) -> !a {
+  %a = "mx.convert_layout"(%x) : (!loaded) -> !a
+  return %a : !a
+}
