@@ -28,14 +28,15 @@ _ALIASES = {
 
 # A dash that a word processor has changed starts an entry too, which is then refused, not lost.
 _START = re.compile(
+    r"(?=[rhf])(?:"  # several times faster than trying each branch at each character
     r"(?P<bench>(?:rocblas|hipblaslt)-bench)(?:\.exe)?[\"']?(?=\s+(?:[-\u2013\u2014]+\w|\\))"
     r"|(?P<profile>rocblas_function[\"']?\s*:|function[\"']?\s*:\s*[\"']?matmul\b)"
-    r"|(?P<trace>rocblas_\w{1,64},(?=\S| [NTC],| \d))"
+    r"|(?P<trace>rocblas_\w{1,64},(?=\S| [NTC],| \d)))"
 )
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _COMMENT = re.compile(r"^\s*#|\s#\s")
 _UNIQ_COUNT = re.compile(r" +([0-9]{1,9}) (?:\S*|- \{ ?)")
-_SHELL_TAIL = re.compile(r"\s[0-9]>|[#|;&<>`]")
+_SHELL_TAIL = re.compile(r"[#|;&<>`]")
 _FLAG = re.compile(r"--?(?!inf$|nan$)([A-Za-z][\w-]*)(?:=(.*))?")
 _WRAPPED_FIELDS = re.compile(r"\s*(?:\w+\s*:|\})")
 _ADDRESS = re.compile(r",0x[0-9a-fA-F]+")
@@ -66,7 +67,11 @@ class Entry:
 
 
 def _command_in(line: str) -> str:
-    return _SHELL_TAIL.split(line, maxsplit=1)[0].removesuffix("\\")
+    tail = _SHELL_TAIL.search(line)
+    if tail is None:
+        return line.removesuffix("\\")
+    command = line[: tail.start()]
+    return command[:-1] if line.startswith((" 1>", " 2>"), tail.start() - 2) else command
 
 
 def _is_only_flags(line: str) -> bool:
