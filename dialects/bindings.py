@@ -223,9 +223,9 @@ def run_passes(
 
 
 @functools.cache
-def _c_api() -> ctypes.CDLL:
+def _c_api() -> ctypes.PyDLL:
     [path] = Path(mlir_libraries.get_lib_dirs()[0]).glob("*MLIRPythonCAPI.*")
-    library = ctypes.CDLL(str(path))
+    library = ctypes.PyDLL(str(path))  # keeps the GIL, which a diagnostic handler needs
     pointer = ctypes.c_void_p
     for name, result, arguments in (
         ("mlirTranslateModuleToLLVMIR", pointer, [pointer, pointer]),

@@ -28,6 +28,7 @@ MAX_ELEMENTS = {"vector": 1 << 14, "array": 1 << 20, "tensor": 1 << 62, "memref"
 STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"?'
 
 _STRING_OR_COMMENT = re.compile(rf"{STRING}|//.*")
+_HIGH_ESCAPES = re.compile(r"\\\\|(?:\\[89a-fA-F][0-9a-fA-F])+")
 _ALIAS = re.compile(r"[#!][\w$.-]+")
 _DEFINITION = re.compile(rf"({_ALIAS.pattern})\s*=\s*")
 _SHAPE = re.compile(rf"({'|'.join(MAX_ELEMENTS)})\s*<([\s\d?x\[\]]*)")
@@ -37,6 +38,9 @@ _BRACKETS = b"([{<)]}>"
 _DEPTH_STEPS = bytes.maketrans(_BRACKETS, b"\x01" * 4 + b"\xff" * 4)
 _NO_BRACKETS = bytes(set(range(256)) - set(_BRACKETS))
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789abcdefABCDEF", b"0" * 21)
+
+_CHUNK = 1 << 16
+_TOO_DEEP = f"nesting is deeper than the limit of {MAX_NESTING} levels"
 
 Fault = tuple[int, str]  # where in the text, and what
 
@@ -63,7 +67,7 @@ def _faults(text: str) -> Iterator[Fault]:
     yield from _long_expressions(code)
     if (offset := _bytes(code).translate(_DIGITS_AS_ZEROS).find(b"0" * (MAX_DIGITS + 1))) >= 0:
         yield offset, f"a number is longer than the limit of {MAX_DIGITS} digits"
-    yield from _giant_types(code)
+    yield from _unsafe_types(code)
     yield from _growing_aliases(code)
 
 
@@ -73,13 +77,15 @@ def _bytes(code: str) -> bytes:
 
 def _binary_strings(text: str) -> Iterator[Fault]:
     """The bindings cannot hand a name or a message to Python unless it is UTF-8."""
-    for run in re.finditer(r"\\\\|\\[89a-fA-F][0-9a-fA-F](?:\\[89a-fA-F][0-9a-fA-F])*", text):
+    if not re.search(r"\\[89a-fA-F]", text):
+        return
+    for token in _STRING_OR_COMMENT.finditer(text):
+        escapes = _HIGH_ESCAPES.findall(token[0]) if token[0].startswith('"') else ()
         try:
-            bytes.fromhex(run[0].replace("\\", "")).decode()
+            for run in set(escapes):
+                bytes.fromhex(run.replace("\\", "")).decode()
         except UnicodeDecodeError:
-            line = text[text.rfind("\n", 0, run.start()) + 1 : run.end()]
-            if "".join(_STRING_OR_COMMENT.findall(line)[-1:]).startswith('"'):
-                yield run.start(), "the escapes in this string are not UTF-8"
+            yield token.start(), "the escapes in this string are not UTF-8"
 
 
 def _steps(code: str) -> array[int]:
@@ -87,25 +93,28 @@ def _steps(code: str) -> array[int]:
     return array("b", _bytes(code).translate(_DEPTH_STEPS, _NO_BRACKETS))
 
 
-def _depth(code: str) -> int:
-    return max(accumulate(_steps(code)), default=0)
-
-
 def _deep_brackets(code: str) -> Iterator[Fault]:
-    if _depth(code) > MAX_NESTING:
-        count = next(n for n, depth in enumerate(accumulate(_steps(code))) if depth > MAX_NESTING)
-        bracket = next(islice(re.finditer(r"[][(){}<>]", code), count, None))
-        yield bracket.start(), f"nesting is deeper than the limit of {MAX_NESTING} levels"
+    depth = 0
+    for start in range(0, len(code), _CHUNK):
+        chunk = code[start : start + _CHUNK]
+        depths = list(accumulate(_steps(chunk), initial=depth))
+        if MAX_NESTING + 1 in depths:
+            bracket = list(re.finditer(r"[][(){}<>]", chunk))[depths.index(MAX_NESTING + 1) - 1]
+            yield start + bracket.start(), _TOO_DEEP
+        depth = depths[-1]
 
 
 def _long_expressions(code: str) -> Iterator[Fault]:
     """An affine expression nests without brackets."""
-    for found in re.finditer(r"(?:[-+*]|div\b|mod\b)[^,=:]*", code):
+    for found in re.finditer(rf"[,=:][^,=:]{{{MAX_OPERATORS},}}", code):
         if sum(map(found[0].count, ("-", "+", "*", "div", "mod"))) > MAX_OPERATORS:
             yield found.start(), f"an expression has more than {MAX_OPERATORS} operators"
 
 
-def _giant_types(code: str) -> Iterator[Fault]:
+def _unsafe_types(code: str) -> Iterator[Fault]:
+    # MLIR's verifiers assert where one meets a tensor with an encoding.
+    if "#mx." in code and (unranked := re.search(r"tensor\s*<\s*\*", code)):
+        yield unranked.start(), "a module that uses the mx dialect needs a rank on each tensor"
     for found in re.finditer(r"i(\d{4,})", code):
         is_type = _BEFORE_A_TYPE.search(code[max(found.start() - 3, 0) : found.start()])
         if is_type and int(found[1]) > MAX_INTEGER_BITS:
@@ -134,9 +143,10 @@ def _growing_aliases(code: str) -> Iterator[Fault]:
         used = _ALIAS.findall(value)
         growth = sum(lengths[alias] for alias in used)
         lengths[name] = len(value) + growth
-        depths[name] = _depth(value) + max((depths[alias] for alias in used), default=0)
+        own_depth = max(accumulate(_steps(value)), default=0)
+        depths[name] = own_depth + max((depths[alias] for alias in used), default=0)
         if depths[name] > MAX_NESTING:
-            yield definition.start(), f"nesting is deeper than the limit of {MAX_NESTING} levels"
+            yield definition.start(), _TOO_DEEP
         if growth > MAX_ALIAS_GROWTH:
             yield (
                 definition.start(),
@@ -149,7 +159,7 @@ def _growing_aliases(code: str) -> Iterator[Fault]:
 def _first_value(code: str) -> str:
     """The attribute or type at the start: up to the first op that lies outside all brackets."""
     depth = start = 0
-    for op in re.finditer(r"[%@]|\bmodule\b|\n +\(", code):
+    for op in islice(re.finditer(r"[%@]|\bmodule\b|\n +\(", code), 16):
         depth += sum(_steps(code[start : op.start()]))
         start = op.start()
         if depth <= 0:

@@ -91,7 +91,7 @@ def _verify_op(op: ir.Operation, target: Target | None) -> int:
         return 0
     tiles = [tile_type(operand.type) for operand in op.operands if is_tile(operand.type)]
     registers += sum(tile.layout.register_count for tile in tiles)
-    return max(registers * (32 if op.name.startswith(_COSTLY) else 1), 64) if registers else 0
+    return max(registers * (32 if op.name.startswith(_COSTLY) else 1), 128) if registers else 0
 
 
 def _verifies(*names: str) -> Callable[[Rule], Rule]:

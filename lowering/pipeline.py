@@ -195,7 +195,7 @@ def default_pipeline() -> Pipeline:
             Prefetch(),
             PlaceBarriers(),
             ConvertToRocdl(),
-            "convert-scf-to-cf",
+            "convert-scf-to-cf{allow-pattern-rollback=false}",  # its undo log grows quadratically
             "convert-vector-to-llvm",
             "convert-to-llvm",
             "reconcile-unrealized-casts",

@@ -49,6 +49,8 @@ def lowered_type(type_: ir.Type) -> ir.Type:
         return to_type("i32")
     if isinstance(type_, ir.IntegerType | ir.FloatType):
         return lane_type(element_of(type_))
+    if isinstance(type_, ir.VectorType) and isinstance(type_.element_type, ir.IndexType):
+        raise Error("cannot work on a vector of index; use i32")
     if isinstance(type_, ir.MemRefType):
         raise Error("cannot pass an array on; use the function's argument itself")
     if isinstance(type_, ir.ShapedType) and not isinstance(type_, ir.VectorType):

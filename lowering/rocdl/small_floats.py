@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass
 
 from mxir.dialects.elements import E4M3, E4M3_FNUZ, E5M2, E5M2_FNUZ, F16, F32, F64, Element
+from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant
 
 
@@ -34,9 +35,15 @@ _FORMATS = {
 }
 
 
+def _format_of(element: Element) -> _Format:
+    if element not in _FORMATS:
+        raise Error(f"cannot convert to or from {element}")
+    return _FORMATS[element]
+
+
 def widen(codes: Expr, source: Element, result: Element) -> Expr:
     """Exact. The bits go into an f16, whose subnormals match, and a product corrects the bias."""
-    form = _FORMATS[source]
+    form = _format_of(source)
     bits = codes.cast("arith.extui", "i16")
     if form.has_infinity:
         value = (bits << 8).cast("arith.bitcast", F16)
@@ -59,7 +66,7 @@ def widen(codes: Expr, source: Element, result: Element) -> Expr:
 
 
 def narrow(value: Expr, source: Element, result: Element) -> Expr:
-    form = _FORMATS[result]
+    form = _format_of(result)
     wide, mantissa_bits, bias = (F64, 52, 1023) if source == F64 else (F32, 23, 127)
     value = value.cast("arith.extf", wide)
     integer = f"i{wide.bits}"

@@ -9,6 +9,7 @@ from typing import Any
 
 from mxir.compiler.loop_counts import LoopCounts, count_main_loop
 from mxir.compiler.toolchain import Toolchain
+from mxir.dialects.errors import Error
 from mxir.dialects.targets import Target
 from mxir.lowering.schedule import Schedule
 
@@ -60,7 +61,8 @@ def report_on(
 ) -> Report:
     def metadata(key: str) -> int:
         found = re.search(rf"^\s+\.{key}:\s+(\d+)$", assembly, re.M)
-        assert found, f"the code object's metadata has no {key}"
+        if not found:
+            raise Error("LLVM made no kernel: the function needs a name, a body and rocdl.kernel")
         return int(found[1])
 
     return Report(
