@@ -7,7 +7,7 @@ Each is the Python form of an attribute: `Wmma(version=2, waves=(2, 2))` is
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from mxir.dialects.elements import Element
@@ -53,6 +53,16 @@ class Blocked(Attribute):
     @property
     def rank(self) -> int:
         return len(self.order)
+
+    def coarsened(self, axis: int, factor: int) -> Blocked:
+        """For one value in place of each run of `factor` that a lane holds along `axis`."""
+        per_lane = list(self.per_lane)
+        per_lane[axis] = max(1, per_lane[axis] // factor)
+        return replace(self, per_lane=tuple(per_lane))
+
+    def transposed(self) -> Blocked:
+        order = tuple(self.rank - 1 - axis for axis in self.order)
+        return Blocked(self.per_lane[::-1], self.lanes[::-1], self.waves[::-1], order)
 
     def layout(self, shape: tuple[int, ...], element: Element) -> Layout:
         covered = [1] * self.rank

@@ -116,6 +116,20 @@ class Layout:
         firsts = span(self.register_bits([b for b in self.registers if b not in inner]))
         return [tuple(first | member for member in members) for first in firsts]
 
+    def coarsened(self, axis: int, factor: int) -> Layout:
+        """The layout of one value for each run of `factor` elements along `axis`."""
+
+        def divide(coordinate: Coordinate) -> Coordinate:
+            return tuple(
+                x // factor if dim == axis % len(self.shape) else x
+                for dim, x in enumerate(coordinate)
+            )
+
+        registers, lanes, waves = (
+            tuple(map(divide, b)) for b in (self.registers, self.lanes, self.waves)
+        )
+        return Layout.fitted(divide(self.shape), registers, lanes, waves)
+
     def transposed(self) -> Layout:
         """The same distribution of the tile with its last two axes exchanged."""
 

@@ -39,8 +39,22 @@ irdl.dialect @mx {
     %a = irdl.base "!builtin.tensor"
     %b = irdl.base "!builtin.tensor"
     %product = irdl.base "!builtin.tensor"
-    irdl.operands(a: %a, b: %b)
+    %index = irdl.is index
+    irdl.operands(a: %a, b: %b, k: optional %index)
     irdl.results(product: %product)
+  }
+  irdl.operation @unpack {
+    %bytes = irdl.base "!builtin.tensor"
+    %codes = irdl.base "!builtin.tensor"
+    irdl.operands(bytes: %bytes)
+    irdl.results(codes: %codes)
+  }
+  irdl.operation @take {
+    %source = irdl.base "!builtin.tensor"
+    %indices = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(source: %source, indices: %indices)
+    irdl.results(result: %result)
   }
   irdl.operation @write {
     %value = irdl.base "!builtin.tensor"
@@ -62,6 +76,14 @@ irdl.dialect @mx {
     irdl.operands(source: %source)
     irdl.results(result: %result)
   }
+  irdl.operation @dequantize {
+    %codes = irdl.base "!builtin.tensor"
+    %scales = irdl.any
+    %zero_points = irdl.any
+    %values = irdl.base "!builtin.tensor"
+    irdl.operands(codes: %codes, scales: %scales, zero_points: optional %zero_points)
+    irdl.results(values: %values)
+  }
 
   // Tile level: tensors whose encoding says which lane holds what.
 
@@ -78,6 +100,18 @@ irdl.dialect @mx {
     %index = irdl.is index
     irdl.operands(tile: %tile, array: %array, origin: variadic %index)
   }
+  irdl.operation @gather {
+    %array = irdl.base "!builtin.memref"
+    %indices = irdl.base "!builtin.tensor"
+    %index = irdl.is index
+    %tile = irdl.base "!builtin.tensor"
+    irdl.operands(array: %array, rows: %indices, columns: %indices, batch: variadic %index)
+    irdl.results(tile: %tile)
+  }
+  irdl.operation @iota {
+    %tile = irdl.base "!builtin.tensor"
+    irdl.results(tile: %tile)
+  }
   irdl.operation @dot {
     %a = irdl.base "!builtin.tensor"
     %b = irdl.base "!builtin.tensor"
@@ -85,6 +119,22 @@ irdl.dialect @mx {
     %d = irdl.base "!builtin.tensor"
     irdl.operands(a: %a, b: %b, c: %c)
     irdl.results(d: %d)
+  }
+  irdl.operation @scaled_dot {
+    %a = irdl.base "!builtin.tensor"
+    %b = irdl.base "!builtin.tensor"
+    %c = irdl.base "!builtin.tensor"
+    %a_scales = irdl.any
+    %b_scales = irdl.any
+    irdl.operands(a: %a, b: %b, c: %c, a_scales: %a_scales, b_scales: %b_scales)
+    irdl.results(d: %c)
+  }
+  irdl.operation @partial_dot {
+    %row = irdl.base "!builtin.tensor"
+    %matrix = irdl.base "!builtin.tensor"
+    %sums = irdl.base "!builtin.tensor"
+    irdl.operands(row: %row, matrix: %matrix)
+    irdl.results(sums: %sums)
   }
   irdl.operation @convert_layout {
     %source = irdl.base "!builtin.tensor"

@@ -15,9 +15,9 @@ from mxir.dialects.attributes import (
     to_type,
 )
 from mxir.dialects.bindings import body
-from mxir.dialects.elements import F32, Element
+from mxir.dialects.elements import F32, I32, Element
 from mxir.dialects.encodings import Distributed
-from mxir.dialects.expr import Expr, create, emit
+from mxir.dialects.expr import Expr, create, emit, with_element
 from mxir.dialects.types import ArrayType, LdsType, TileType
 
 Index = Expr | int
@@ -30,7 +30,7 @@ PREFETCH = "mx.prefetch"
 WAVES = "mx.waves"
 NAME = "mx.name"
 
-GRAPH_OPS = ("mx.read", "mx.matmul", "mx.write")
+GRAPH_OPS = ("mx.read", "mx.matmul", "mx.unpack", "mx.take", "mx.write")
 
 EDGES = ("zero", "any", "none")
 """What a load gives past the end of an axis: zeros, any values, or it never comes near it."""
@@ -77,13 +77,43 @@ def read(array: ir.Value) -> ir.Value:
     return emit("mx.read", [array], ir.RankedTensorType.get(memref.shape, memref.element_type))
 
 
-def matmul(a: ir.Value, b: ir.Value, accumulator: Element, parts: int = 1) -> ir.Value:
+def matmul(
+    a: ir.Value, b: ir.Value, accumulator: Element, parts: int = 1, k: Expr | None = None
+) -> ir.Value:
     """With several `parts` of K, their products lie along a new first axis."""
     shape = [parts] * (parts > 1) + [
         *ir.ShapedType(a.type).shape[:-1],
         ir.ShapedType(b.type).shape[-1],
     ]
-    return emit("mx.matmul", [a, b], ir.RankedTensorType.get(shape, to_type(accumulator)))
+    operands = [a, b] if k is None else [a, b, k.value]
+    return emit("mx.matmul", operands, ir.RankedTensorType.get(shape, to_type(accumulator)))
+
+
+def unpack(bytes_: ir.Value, axis: int, element: Element) -> ir.Value:
+    return emit("mx.unpack", [bytes_], with_element(bytes_.type, element), axis=axis)
+
+
+def take(source: ir.Value, indices: ir.Value, axis: int) -> ir.Value:
+    return emit(
+        "mx.take", [source, indices], with_element(indices.type, element_of(source.type)), axis=axis
+    )
+
+
+def dequantize(
+    codes: ir.Value,
+    scales: ir.Value,
+    zero_points: ir.Value | None,
+    element: Element,
+    axis: int,
+    block: int | None = None,
+    interleaved: bool = False,
+) -> ir.Value:
+    """Only whole operands need `block`; the shapes of tiles show it."""
+    operands = [codes, scales] if zero_points is None else [codes, scales, zero_points]
+    result = with_element(codes.type, element)
+    return emit(
+        "mx.dequantize", operands, result, axis=axis, block=block, interleaved=interleaved or None
+    )
 
 
 def sum_of_parts(parts: ir.Value) -> ir.Value:
@@ -124,6 +154,15 @@ def store(tile: ir.Value, array: ir.Value, origin: Sequence[Index]) -> None:
     create("mx.store", [tile, array, *map(index, origin)])
 
 
+def gather(array: ir.Value, rows: Expr, columns: Expr, batch: Sequence[Index]) -> ir.Value:
+    operands = [array, rows.value, columns.value, *map(index, batch)]
+    return emit("mx.gather", operands, with_element(rows.type, element_of(array.type)))
+
+
+def iota(shape: tuple[int, ...], encoding: Distributed, axis: int) -> Expr:
+    return Expr(emit("mx.iota", [], to_type(TileType(shape, I32, encoding)), axis=axis))
+
+
 def dot(a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
     return emit("mx.dot", [a, b, c], c.type)
 
@@ -131,6 +170,13 @@ def dot(a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
 def convert_layout(tile: ir.Value, encoding: Distributed) -> ir.Value:
     result = replace(tile_type(tile.type), encoding=encoding)
     return emit("mx.convert_layout", [tile], to_type(result))
+
+
+def convert_part(
+    tile: ir.Value, encoding: Distributed, shape: tuple[int, ...], at: Sequence[int]
+) -> ir.Value:
+    result = TileType(shape, element_of(tile.type), encoding)
+    return emit("mx.convert_layout", [tile], to_type(result), at=at)
 
 
 def reduce(tile: ir.Value, axis: int, kind: str) -> ir.Value:
@@ -152,6 +198,7 @@ def lds_store(tile: ir.Value, buffer: ir.Value, at: Sequence[int] | None = None)
 
 
 def lds_origin(access: ir.Operation) -> tuple[int, ...]:
+    """Also of a conversion, which may likewise take a part of its operand."""
     rank = ir.ShapedType(access.operands[-1].type).rank
     return attribute_of(access, "at", (0,) * rank)
 

@@ -101,7 +101,7 @@ class Global(Attribute):
 
     `align` is in bytes, and divides the address and every stride but the contiguous one.
     `multiple` divides the length of the contiguous axis. `compact` says that the last two axes
-    span less than 2 GiB, and that those of their strides that the type leaves open are positive.
+    span less than 2 GiB and 2^31 elements, and that their open strides are positive.
     """
 
     mnemonic: ClassVar[str] = "global"
@@ -149,7 +149,7 @@ class ArrayType:
         known = [(n - 1) * step for n, step in zip(sizes, strides, strict=True) if n and step]
         if None in sizes or None in strides:
             return self.promises.compact
-        return (sum(known) + 1) * self.element.bits < 8 * COMPACT_BYTES
+        return (sum(known) + 1) * max(self.element.bits, 8) < 8 * COMPACT_BYTES
 
     def __str__(self) -> str:
         strides = ", ".join("?" if stride is None else str(stride) for stride in self.strides)

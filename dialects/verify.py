@@ -2,42 +2,39 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, verify_dots, verify_quantised  # noqa: F401 (they add rules)
 from mxir.dialects.attributes import (
     array_type,
     attribute_of,
-    element_of,
     is_lds,
     is_tile,
     lds_type,
-    shape_of,
     tile_type,
 )
 from mxir.dialects.bindings import at, blocks, body, children, walk
-from mxir.dialects.elements import F32, F64, I1
-from mxir.dialects.encodings import DotOperand, Wmma
+from mxir.dialects.elements import I1, I32
 from mxir.dialects.errors import Diagnostic, Error, IRError
-from mxir.dialects.instructions import Instruction, instructions_for
 from mxir.dialects.lane_ops import MATRIX_OPS, verify_matrix_op
+from mxir.dialects.rules import (
+    RULES,
+    require_only_attributes,
+    require_product_shapes,
+    require_same_element,
+    verifies,
+    whole_operand,
+)
 from mxir.dialects.signature import SIGNATURE, Signature
 from mxir.dialects.targets import Target, target_named
-from mxir.dialects.types import TileType, shape_text
-
-MAX_INSTRUCTIONS_PER_DOT = 4096
+from mxir.dialects.types import shape_text
 
 MAX_TILE_WORK = 1 << 19
 """Lowering unrolls each op over a lane's elements, so a short text could keep it busy for hours."""
 
-_COSTLY = ("mx.load", "mx.store", "mx.convert_layout", "math.")  # up to dozens of ops an element
+# These take up to dozens of ops an element.
+_COSTLY = ("mx.load", "mx.gather", "mx.store", "mx.convert_layout", "mx.dequantize", "math.")
 _MAX_DIAGNOSTICS = 100
-
-Rule = Callable[[ir.Operation], None]
-_RULES: dict[str, Rule] = {}
 
 
 def verify(module: ir.Operation) -> None:
@@ -81,8 +78,8 @@ def _verify_op(op: ir.Operation, target: Target | None) -> int:
                 raise Error("cannot pass an LDS buffer on; use the result of mx.lds_alloc itself")
         elif isinstance(value.type, ir.MemRefType) and "#mx." in str(value.type.memory_space):
             array_type(value.type)
-    if op.name in _RULES:
-        _RULES[op.name](op)
+    if op.name in RULES:
+        RULES[op.name](op)
     elif ops.is_elementwise(op):
         _elementwise(op)
     elif op.name.startswith(MATRIX_OPS):
@@ -94,69 +91,36 @@ def _verify_op(op: ir.Operation, target: Target | None) -> int:
     return max(registers * (32 if op.name.startswith(_COSTLY) else 1), 128) if registers else 0
 
 
-def _verifies(*names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names, rule))
-        return rule
-
-    return register
-
-
-def _require_only_attributes(op: ir.Operation, *known: str) -> None:
-    # A misspelt attribute would otherwise be ignored. Names with a prefix belong to others.
-    for name in op.attributes:
-        if "." not in name and name not in known:
-            raise Error(f"has no attribute '{name}'")
-
-
-def _require_same_element(first: ir.Type, second: ir.Type) -> None:
-    if element_of(first) != element_of(second):
-        raise Error(f"cannot change the element type, {element_of(first)}, to {element_of(second)}")
-
-
-def _whole_operand(type_: ir.Type) -> tuple[int | None, ...]:
-    if is_tile(type_) or len(shape_of(type_)) < 2:
-        raise Error(f"needs a matrix, or a batch of them, with no encoding, not {type_}")
-    element_of(type_)
-    return shape_of(type_)
-
-
-@_verifies("mx.read", "mx.write")
+@verifies("mx.read", "mx.write")
 def _read_or_write(op: ir.Operation) -> None:
     value = op.results[0] if op.name == "mx.read" else op.operands[0]
-    shape, array = _whole_operand(value.type), array_type(op.operands[-1].type)
+    shape, array = whole_operand(value.type), array_type(op.operands[-1].type)
     if shape != array.shape:
         raise Error(f"has a {shape_text(shape)} tensor but a {shape_text(array.shape)} array")
-    _require_same_element(op.operands[-1].type, value.type)
+    require_same_element(op.operands[-1].type, value.type)
 
 
-@_verifies("mx.matmul")
+@verifies("mx.matmul")
 def _matmul(op: ir.Operation) -> None:
-    a, b, product = (_whole_operand(value.type) for value in (*op.operands, *op.results))
-    _require_only_attributes(op)
+    a, b, product = (whole_operand(value.type) for value in (*op.operands[:2], *op.results))
+    require_only_attributes(op)
     is_split = len(product) == len(a) + 1 and bool(product[0])
-    _require_product_shapes(a, b, product[is_split:])
+    require_product_shapes(a, b, product[is_split:])
 
 
-def _require_product_shapes(*shapes: tuple[int | None, ...]) -> None:
-    a, b, d = shapes
-    if (a[:-1], a[-1], b[:-2], b[-1]) != (d[:-1], b[-2], d[:-2], d[-1]):
-        raise Error(f"cannot multiply {shape_text(a)} by {shape_text(b)} into {shape_text(d)}")
-
-
-@_verifies("mx.guard")
+@verifies("mx.guard")
 def _guard(op: ir.Operation) -> None:
     array_type(op.operands[0].type)
 
 
-@_verifies("mx.load", "mx.store")
+@verifies("mx.load", "mx.store")
 def _load_or_store(op: ir.Operation) -> None:
     is_load = op.name == "mx.load"
     values: list[ir.Value] = [*op.results, *op.operands]
     value, memref, *origin = values
     tile, array = tile_type(value.type), array_type(memref.type)
-    _require_only_attributes(op, *(["edges"] if is_load else []))
-    _require_same_element(memref.type, value.type)
+    require_only_attributes(op, *(["edges"] if is_load else []))
+    require_same_element(memref.type, value.type)
     if len(origin) != len(array.shape):
         raise Error(f"needs {len(array.shape)} indices, one for each axis, but has {len(origin)}")
     if len(tile.shape) > len(array.shape):
@@ -168,98 +132,69 @@ def _load_or_store(op: ir.Operation) -> None:
             raise Error('needs edges to hold "zero", "any" or "none" for each axis of the tile')
 
 
-@_verifies("mx.lds_alloc")
+@verifies("mx.lds_alloc")
 def _lds_alloc(op: ir.Operation) -> None:
     if lds_type(op.results[0].type).element == I1:
         raise Error("cannot hold i1; use i8")
 
 
-@_verifies("mx.lds_load", "mx.lds_store")
+@verifies("mx.lds_load", "mx.lds_store")
 def _lds_access(op: ir.Operation) -> None:
     value, memref = (op.results or op.operands)[0], op.operands[-1]
-    tile, buffer, origin = tile_type(value.type), lds_type(memref.type), ops.lds_origin(op)
-    _require_only_attributes(op, "at")
-    _require_same_element(memref.type, value.type)
-    rank = len(buffer.shape)
-    if len(tile.shape) != rank:
-        raise Error(f"has a tile of rank {len(tile.shape)} but a buffer of rank {rank}")
+    require_same_element(memref.type, value.type)
+    _require_part(op, tile_type(value.type).shape, lds_type(memref.type).shape, "buffer")
+
+
+def _require_part(
+    op: ir.Operation, part: tuple[int, ...], whole: tuple[int, ...], noun: str
+) -> None:
+    origin, rank = ops.lds_origin(op), len(whole)
+    require_only_attributes(op, "at")
+    if len(part) != rank:
+        raise Error(f"has a tile of rank {len(part)} but a {noun} of rank {rank}")
     if not isinstance(origin, tuple) or [type(start) for start in origin] != [int] * rank:
         raise Error(f"needs 'at' to hold {rank} integers")
-    for start, size, room in zip(origin, tile.shape, buffer.shape, strict=True):
+    for start, size, room in zip(origin, part, whole, strict=True):
         if start % size or not 0 <= start <= room - size:
             raise Error(
-                f"cannot place a {shape_text(tile.shape)} tile at {list(origin)} in a "
-                f"{shape_text(buffer.shape)} buffer; it must fit, at a multiple of its shape"
+                f"cannot place a {shape_text(part)} tile at {list(origin)} in a "
+                f"{shape_text(whole)} {noun}; it must fit, at a multiple of its shape"
             )
 
 
-@_verifies("mx.dot")
-def _dot(op: ir.Operation) -> None:
-    a, b, c, d = (tile_type(value.type) for value in (*op.operands, *op.results))
-    _require_only_attributes(op)
-    if c != d:
-        raise Error("needs its accumulator and its result to have one type")
-    if isinstance(c.encoding, DotOperand):
-        raise Error("needs a #mx.wmma or #mx.blocked encoding on its accumulator")
-    for index, operand in enumerate((a, b)):
-        encoding = operand.encoding
-        if not isinstance(encoding, DotOperand) or encoding.index != index:
-            raise Error(f"needs a #mx.dot_operand encoding with index = {index} on {'AB'[index]}")
-        if encoding.parent != c.encoding:
-            raise Error(f"needs the parent of {'AB'[index]}'s encoding to be that of C")
-    _require_product_shapes(a.shape, b.shape, c.shape)
-    if isinstance(c.encoding, Wmma):
-        instruction = instruction_for_dot(a, b, c)
-        a_run, b_run = a.layout.run_length(-1), b.layout.run_length(-2)
-        if a_run != b_run:
-            raise Error(f"has k_width {a_run} on A but {b_run} on B")
-        count = (
-            c.layout.register_count // instruction.d.register_count * a.shape[-1] // instruction.k
-        )
-    elif a.element == b.element == c.element and c.element in (F32, F64):
-        count = c.layout.register_count * a.shape[-1]
-    else:
-        raise Error("uses vector FMAs under a #mx.blocked encoding, so it needs all f32 or all f64")
-    if count > MAX_INSTRUCTIONS_PER_DOT:
-        raise Error(
-            f"would take {count} instructions, and the limit is {MAX_INSTRUCTIONS_PER_DOT}; "
-            "use a loop"
-        )
+@verifies("mx.gather")
+def _gather(op: ir.Operation) -> None:
+    array = array_type(op.operands[0].type)
+    indices, result = tile_type(op.operands[1].type), tile_type(op.results[0].type)
+    require_only_attributes(op)
+    require_same_element(op.operands[0].type, op.results[0].type)
+    if (indices.element, indices.layout) != (I32, result.layout):
+        raise Error("needs its rows and columns to be i32 tiles in the layout of its result")
+    if len(op.operands) - 1 != len(array.shape) or array.element.bits < 8:
+        raise Error("needs an array of whole bytes, and an index for each axis before its last two")
 
 
-def instruction_for_dot(a: TileType, b: TileType, c: TileType) -> Instruction:
-    """The instruction that a dot of these tiles issues."""
-    parent = c.encoding
-    assert isinstance(parent, Wmma)
-    first, second = (b, a) if parent.transposed else (a, b)
-    rows = instructions_for(parent.version, first.element, second.element, c.element)
-    rows = [row for row in rows if parent.instr_shape in (None, row.shape)]
-    if not rows:
-        shape = f"{shape_text(parent.instr_shape)} " if parent.instr_shape else ""
-        raise Error(
-            f"has no {shape}instruction for {a.element} x {b.element} into {c.element} "
-            f"on WMMA version {parent.version}"
-        )
-    problem = (*c.shape[-2:], a.shape[-1])
-    for row in rows:
-        if all(size % step == 0 for size, step in zip(problem, row.shape, strict=True)):
-            return row
-    smallest = min((row.shape for row in rows), key=math.prod)
-    raise Error(f"is {shape_text(problem)}, less than its instruction's {shape_text(smallest)}")
+@verifies("mx.iota")
+def _iota(op: ir.Operation) -> None:
+    tile, axis = tile_type(op.results[0].type), attribute_of(op, "axis")
+    require_only_attributes(op, "axis")
+    if tile.element != I32 or type(axis) is not int or not 0 <= axis < len(tile.shape):
+        raise Error("needs to give an i32 tile, and 'axis' to name one of its axes")
 
 
-@_verifies("mx.convert_layout")
+@verifies("mx.convert_layout")
 def _convert_layout(op: ir.Operation) -> None:
     source, result = tile_type(op.operands[0].type), tile_type(op.results[0].type)
-    _require_same_element(op.operands[0].type, op.results[0].type)
-    if source.shape != result.shape:
+    require_same_element(op.operands[0].type, op.results[0].type)
+    if source.shape != result.shape and "at" not in op.attributes:
         raise Error(f"cannot reshape {shape_text(source.shape)} to {shape_text(result.shape)}")
+    _require_part(op, result.shape, source.shape, "tile")
 
 
-@_verifies("mx.broadcast")
+@verifies("mx.broadcast")
 def _broadcast(op: ir.Operation) -> None:
     source_type, result_type = op.operands[0].type, op.results[0].type
-    _require_same_element(source_type, result_type)
+    require_same_element(source_type, result_type)
     if not isinstance(source_type, ir.ShapedType):
         return
     source, result = tile_type(source_type), tile_type(result_type)
@@ -272,15 +207,15 @@ def _broadcast(op: ir.Operation) -> None:
         )
 
 
-@_verifies("mx.reduce")
+@verifies("mx.reduce")
 def _reduce(op: ir.Operation) -> None:
     axis, kind = attribute_of(op, "axis"), attribute_of(op, "kind")
-    _require_only_attributes(op, "axis", "kind")
-    _require_same_element(op.operands[0].type, op.results[0].type)
+    require_only_attributes(op, "axis", "kind")
+    require_same_element(op.operands[0].type, op.results[0].type)
     if kind not in ops.REDUCTIONS:
         raise Error(f"has the kind '{kind}'; choose from {', '.join(ops.REDUCTIONS)}")
     if not is_tile(op.operands[0].type):
-        parts, total = _whole_operand(op.operands[0].type), _whole_operand(op.results[0].type)
+        parts, total = whole_operand(op.operands[0].type), whole_operand(op.results[0].type)
         if (axis, kind, parts[1:]) != (0, "add", total):
             raise Error("can only add a whole operand up along its first axis, which it drops")
         return

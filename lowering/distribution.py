@@ -11,6 +11,7 @@ from mxir.dialects.types import ACCESS_BITS, ArrayType
 from mxir.lowering.schedule import Schedule
 
 _LANES_PER_CACHE_LINE = 8
+_COMMON_BLOCK = 32  # of codes that share a scale
 
 
 def _is_column_major(array: ArrayType) -> bool | None:
@@ -31,7 +32,7 @@ def vector_result(schedule: Schedule, output: ArrayType, target: Target) -> Bloc
     step = -1 if _is_column_major(output) else 1
     lanes = (target.wave_size // _LANES_PER_CACHE_LINE, _LANES_PER_CACHE_LINE)[::step]
     shares = zip(schedule.tile, schedule.waves, lanes, strict=False)
-    per_lane = tuple(min(4, size // (waves * count)) for size, waves, count in shares)
+    per_lane = tuple(min(4, max(1, size // (waves * count))) for size, waves, count in shares)
     return Blocked(per_lane, lanes, schedule.waves, order=(1, 0)[::step])
 
 
@@ -42,15 +43,50 @@ def dot_operand(index: int, parent: Wmma | Blocked, element: Element, depth: int
     return DotOperand(index, parent, k_width=widest) if is_narrow else plain
 
 
-def loaded_operand(
-    shape: tuple[int, int], k_axis: int, array: ArrayType, schedule: Schedule, target: Target
+def _code_run(code: Element) -> int:
+    return max(code.fitting(ACCESS_BITS), _COMMON_BLOCK)
+
+
+def along_k(schedule: Schedule, stored: Element, target: Target) -> Blocked:
+    """B for a single row of A: lanes read a cache line of a column together, and hold the rest."""
+    _, n, depth = schedule.tile
+    run = min(_code_run(stored) if stored.bits <= 8 else stored.fitting(ACCESS_BITS), depth)
+    lanes = min(_LANES_PER_CACHE_LINE, depth // run)
+    columns = max(1, n // (schedule.waves[1] * target.wave_size // lanes))
+    return Blocked(
+        (run, columns), (lanes, target.wave_size // lanes), (1, schedule.waves[1]), (0, 1)
+    )
+
+
+def one_row_a_lane(
+    shape: tuple[int, ...], index: int, schedule: Schedule, target: Target
 ) -> Blocked:
-    """Lanes read neighbouring pieces of memory, and each also holds a run along K for LDS."""
-    fast = {True: 0, False: 1, None: k_axis}[_is_column_major(array)]
+    """For the few scales that each row of A (`index` 0) or column of B has in one tile."""
+    wave_count = math.prod(schedule.waves)
+    along_rows = min(wave_count, max(1, shape[index] // target.wave_size))
+    encoding = Blocked(
+        (1, 1), (target.wave_size, 1), (along_rows, wave_count // along_rows), (0, 1)
+    )
+    return encoding.transposed() if index else encoding
+
+
+def loaded_operand(
+    shape: tuple[int, int],
+    k_axis: int,
+    array: ArrayType,
+    schedule: Schedule,
+    target: Target,
+    code: Element | None = None,
+) -> Blocked:
+    """Lanes read neighbouring pieces of memory, and each also holds a run along K for LDS.
+
+    Quantised `code`s always go along K, in runs that share a scale and fill whole dwords.
+    """
+    fast = k_axis if code else {True: 0, False: 1, None: k_axis}[_is_column_major(array)]
     slow = 1 - fast
     lane_count, wave_count = target.wave_size, math.prod(schedule.waves)
     share = max(1, math.prod(shape) // (lane_count * wave_count))
-    piece = ACCESS_BITS // array.element.bits
+    piece = array.element.fitting(ACCESS_BITS)
 
     per_lane, lanes, waves = [1, 1], [1, 1], [1, 1]
     # Keep a dword along K where that is the slow axis: narrower stores to LDS cost more than
@@ -59,6 +95,11 @@ def loaded_operand(
     per_lane[fast] = min(piece, max(1, share // least_along_k), shape[fast])
     if slow == k_axis:
         per_lane[slow] = min(piece, share // per_lane[fast], shape[slow])
+    if code:
+        per_lane[fast] = min(
+            max(min(_code_run(code), share), code.fitting(32 if 8 % code.bits == 0 else 96)),
+            shape[fast],
+        )
     lanes[fast] = min(shape[fast] // per_lane[fast], _LANES_PER_CACHE_LINE)
     lanes[slow] = min(shape[slow] // per_lane[slow], lane_count // lanes[fast])
     lanes[fast] = lane_count // lanes[slow]

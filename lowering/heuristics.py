@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from mxir.dialects.layout import log2
 from mxir.dialects.targets import Target
 from mxir.lowering.multiplier import Multiplier
-from mxir.lowering.schedule import INSTRUCTION_SIZE, Schedule
+from mxir.lowering.schedule import INSTRUCTION_SIZE, Schedule, ceil_div
 
 Tiling = tuple[tuple[int, int], tuple[int, int]]  # the tile's M and N, and the waves along them
 
@@ -34,6 +34,8 @@ class Workload:
     stored_bits: int  # of an element of the wider operand, in memory
     products: int  # that one loop accumulates: four for complex numbers
     has_wide_loads: bool
+    is_quantised: bool = False
+    is_weight_only: bool = False  # B is quantised, and A is not
 
 
 def choose_schedule(work: Workload, target: Target) -> Schedule:
@@ -52,10 +54,12 @@ def choose_schedule(work: Workload, target: Target) -> Schedule:
             return schedule
 
     schedule = _small_schedule(work, target)
-    if 2 * waves_launched(schedule) > wanted:
+    # A thin problem is bound by memory, and needs every wave that it can get to keep that busy.
+    is_thin = schedule.tile[0] <= INSTRUCTION_SIZE
+    if waves_launched(schedule) > (wanted - 1 if is_thin else wanted // 2):
         return schedule
     # Counted for one row of tiles, so that problems which differ only in M share their kernels.
-    useful = wanted // max(1, waves_launched(schedule, m=1))
+    useful = 2 * ceil_div(wanted, max(1, waves_launched(schedule, m=1))) - 1
     parts = max(1, min(useful, work.k // _LEAST_K_OF_A_SPLIT, _MAX_SPLIT))
     return replace(schedule, split_k=1 << log2(parts))
 
@@ -70,12 +74,17 @@ def _large_tilings(work: Workload) -> list[Tiling]:
 
 
 def _small_schedule(work: Workload, target: Target) -> Schedule:
+    if work.m == 1 and work.is_weight_only and work.has_wide_loads:
+        # Prefetching would spend an instruction on moving each register; more waves do as well.
+        return Schedule((1, 32, 512), waves=(1, 4), prefetch=0)
     largest = _SMALL_SIDE // (2 if work.products * work.multiplier.accumulator.bits > 64 else 1)
     m, n = (next((s for s in (16, 32) if size <= s), largest) for size in (work.m, work.n))
     if min(m, n) > INSTRUCTION_SIZE:
         return Schedule((m, n, _depth(work, target)), waves=(2, 2))
     # A thin problem is bound by memory, so each trip keeps twice as much in flight.
     depth = _depth(work, target) * (2 if work.has_wide_loads else 1)
+    if work.is_quantised and work.has_wide_loads:
+        depth = 2048 // max(16, work.multiplier.a.bits)  # a lane then has 128 bits of codes to load
     return Schedule((m, n, depth), waves=(m // INSTRUCTION_SIZE, n // INSTRUCTION_SIZE))
 
 
@@ -85,4 +94,6 @@ def _depth(work: Workload, target: Target) -> int:
     is_deep = target.wmma_version > 1 and work.multiplier.uses_matrix_cores
     row_bits = 1024 if is_deep else 512
     depth = row_bits // max(work.stored_bits, work.multiplier.a.bits, work.multiplier.b.bits)
-    return max(INSTRUCTION_SIZE, depth if work.has_wide_loads else min(depth, 32))
+    if not work.has_wide_loads or work.multiplier.scales_sums:
+        depth = min(depth, 64 if work.has_wide_loads else 32)
+    return max(INSTRUCTION_SIZE, depth)

@@ -18,7 +18,8 @@ from mxir.dialects.bindings import at, body, children, erase, error_at, producer
 from mxir.dialects.expr import Expr, create
 
 _WRITES_MEMORY = ("mx.store", "memref.store", "llvm.store", "func.call")
-_RECOMPUTABLE = ("mx.guard", "memref.dim")
+_LOADS = ("mx.load", "mx.gather")
+_RECOMPUTABLE = ("mx.guard", "memref.dim", "mx.iota", "mx.broadcast")
 
 
 def prefetch(function: ir.Operation) -> None:
@@ -34,7 +35,7 @@ def prefetch(function: ir.Operation) -> None:
 
 def _pipeline(loop: ir.Operation) -> None:
     old_body = children(body(loop))
-    loads = [op for op in old_body if op.name == "mx.load" and _is_predictable(op, body(loop))]
+    loads = [op for op in old_body if op.name in _LOADS and _is_predictable(op, body(loop))]
     if not loads:
         return
     start, stop, step, *initial = loop.operands
@@ -45,7 +46,9 @@ def _pipeline(loop: ir.Operation) -> None:
         return [_early_copy(load, is_trip, copies, body(loop)) for load in loads]
 
     with ir.InsertionPoint(loop):
+        place = children(loop.block).index(loop)
         first = load_for(Expr(start))
+        prologue = children(loop.block)[place : children(loop.block).index(loop)]
         new_loop = ops.empty_loop(start, stop, step, [*initial, *first])
     for name in loop.attributes:
         new_loop.attributes[name] = loop.attributes[name]
@@ -69,7 +72,7 @@ def _pipeline(loop: ir.Operation) -> None:
     for op in reversed(early) if stores else ():
         op.move_after(stores[-1])
     replace(loop, list(new_loop.results)[: len(initial)])
-    _hoist_above_dots(new_loop)
+    _hoist_above_dots(prologue)
 
 
 def _defined_in(block: ir.Block, value: ir.Value) -> bool:
@@ -116,24 +119,19 @@ def _early_copy(
         return ops.retyped_copy(load, operands, load.results.types).results[0]
 
 
-def _hoist_above_dots(loop: ir.Operation) -> None:
+def _hoist_above_dots(prologue: list[ir.Operation]) -> None:
     """Let dots that come just before the loop hide the first trip's loads."""
-    before = children(loop.block)
-    before = before[: before.index(loop)]
-    dots: list[ir.Operation] = []
-    scalars: list[ir.Operation] = []
-    for op in reversed(before):
-        if op.name in ("mx.dot", "mx.lds_load"):
-            dots.append(op)
-        elif op.name in _RECOMPUTABLE or op.name == "mx.load" or _is_scalar_arithmetic(op):
-            scalars.append(op)
-        else:
+    siblings, first_dot = children(prologue[0].block), None
+    needed, moving = {operand for op in prologue for operand in op.operands}, prologue[::-1]
+    for op in reversed(siblings[: siblings.index(prologue[0])]):
+        is_needed = any(result in needed for result in op.results)
+        if op.name in ("mx.dot", "mx.scaled_dot", "mx.lds_load") and not is_needed:
+            first_dot = op
+        elif op.name not in _RECOMPUTABLE and not ops.is_elementwise(op):
             break
-    # Loads and scalars never depend on a tile, so they may all pass the dots.
-    for op in reversed(scalars) if dots else ():
-        if dots[-1].is_before_in_block(op):
-            op.move_before(dots[-1])
-
-
-def _is_scalar_arithmetic(op: ir.Operation) -> bool:
-    return ops.is_elementwise(op) and not isinstance(op.results[0].type, ir.ShapedType)
+        elif is_needed:
+            needed.update(op.operands)
+            moving.append(op)
+    for op in reversed(moving):
+        if first_dot and first_dot.is_before_in_block(op):
+            op.move_before(first_dot)

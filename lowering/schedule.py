@@ -23,7 +23,8 @@ def ceil_div(dividend: int, divisor: int) -> int:
 class Schedule(Attribute):
     """The choices that decide a kernel's speed but not its result, rounding aside.
 
-    tile:       M, N and K that one workgroup multiplies in a trip of its loop.
+    tile:       M, N and K that one workgroup multiplies in a trip of its loop. With an M of 1,
+                lanes lie along K and use vector instructions.
     waves:      how many waves share the tile along M and along N.
     prefetch:   how many trips ahead the loads run, 0 or 1.
     group_rows: workgroups go down this many rows of tiles before they move right, so that those
@@ -44,8 +45,9 @@ class Schedule(Attribute):
             raise Error("a schedule's tile is [M, N, K], and its waves are [M, N]")
         require_powers_of_two("tile", self.tile)
         require_powers_of_two("waves", self.waves)
+        is_row = self.tile[0] == self.waves[0] == 1
         for axis, size, waves in zip("MNK", self.tile, (*self.waves, 1), strict=True):
-            if size < INSTRUCTION_SIZE * waves:
+            if size < INSTRUCTION_SIZE * waves and not (is_row and axis != "K"):
                 raise Error(
                     f"the tile's {axis} is {size}, but must be at least "
                     f"{INSTRUCTION_SIZE * waves}: {INSTRUCTION_SIZE} for each wave along it"

@@ -16,78 +16,108 @@ from mlir import ir
 from mxir.dialects import ops
 from mxir.dialects.attributes import tile_type, to_type
 from mxir.dialects.banks import best_buffer
-from mxir.dialects.bindings import ancestor_in, at, body, erase, users, walk
+from mxir.dialects.bindings import ancestor_in, at, body, children, erase, producer, users, walk
 from mxir.dialects.bindings import replace as replace_op
 from mxir.dialects.encodings import Blocked, DotOperand
 from mxir.dialects.targets import Target
 from mxir.dialects.types import ACCESS_BITS, LdsType, TileType
-from mxir.dialects.verify import instruction_for_dot
+from mxir.dialects.verify_dots import instruction_for_dot
 
 
 def stage_through_lds(function: ir.Operation, target: Target) -> None:
-    conversions = [op for op in walk(function, "mx.convert_layout") if _is_staged(op)]
+    groups: dict[object, list[ir.Operation]] = {}
+    for op in filter(_is_staged, walk(function, "mx.convert_layout")):
+        # The parts of one tile share a buffer.
+        groups.setdefault((op.operands[0], op.block) if _is_part(op) else op, []).append(op)
+
     buffers = _Buffers(body(function))
     staged: dict[ir.Value, ir.Value] = {}
-    for op in conversions:
-        source, result = tile_type(op.operands[0].type), tile_type(op.results[0].type)
-        assert isinstance(result.encoding, DotOperand)
-        with at(op):
-            buffer = best_buffer(
-                result.element, result.encoding.k_axis, source.layout, result.layout, target
-            )
-            staged[op.results[0]] = buffers.reserve(buffer, op)
-            with ir.InsertionPoint(op):
-                ops.lds_store(op.operands[0], staged[op.results[0]])
+    for group in groups.values():
+        with at(group[0]):
+            buffer = _store(group, buffers, target)
+        staged.update(dict.fromkeys((op.results[0] for op in group), buffer))
+
+    conversions = [op for group in groups.values() for op in group]
+    for op in filter(_is_part, conversions):
+        [result] = op.results
+        with ir.InsertionPoint(op), at(op):
+            part = ops.lds_load(staged.pop(result), tile_type(result.type), ops.lds_origin(op))
+        result.replace_all_uses_with(part)
     for dot in walk(function, "mx.dot"):
         if any(operand in staged for operand in dot.operands):
             with ir.InsertionPoint(dot), at(dot):
-                result_value = _dot_from_lds(dot, staged)
-            replace_op(dot, [result_value])
+                sums = _dot_from_lds(dot, staged)
+            replace_op(dot, [sums])
     for op in conversions:
         erase(op)
 
 
+def _is_part(conversion: ir.Operation) -> bool:
+    return "at" in conversion.attributes
+
+
+def _row_axis(read: TileType) -> int:
+    """Along K for the operand of a dot, and otherwise along the part's longest side."""
+    if isinstance(read.encoding, DotOperand):
+        return read.encoding.k_axis
+    return read.shape.index(max(read.shape))
+
+
 def _is_staged(conversion: ir.Operation) -> bool:
     source, result = tile_type(conversion.operands[0].type), tile_type(conversion.results[0].type)
-    readers = users(conversion.results[0])
+    readers = {reader.name for reader in users(conversion.results[0])}
+    feeds_dots = isinstance(result.encoding, DotOperand) and readers == {"mx.dot"}
+    run = min(tile.layout.run_length(_row_axis(result)) for tile in (source, result))
+    is_storable = run * source.element.bits >= 8 and source.element.bits not in (1, 6)
     return (
         isinstance(source.encoding, Blocked)
-        and isinstance(result.encoding, DotOperand)
-        and all(
-            t.layout.run_length(result.encoding.k_axis) * t.element.bits >= 8
-            for t in (source, result)
-        )
-        and bool(readers)
-        and all(reader.name == "mx.dot" for reader in readers)
+        and is_storable
+        and (feeds_dots or _is_part(conversion))
     )
+
+
+def _store(group: list[ir.Operation], buffers: _Buffers, target: Target) -> ir.Value:
+    """Put the tile that these conversions read into a buffer."""
+    first, tile = group[0], group[0].operands[0]
+    source, read = tile_type(tile.type), tile_type(first.results[0].type)
+    type_ = best_buffer(read.element, _row_axis(read), source.layout, read.layout, target)
+    readers, following = users(first.results[0]), first
+    if _is_part(first):
+        # Parts are read as they are needed, so their store comes early, to share a barrier.
+        readers, maker, siblings = group, producer(tile), children(first.block)
+        following = siblings[siblings.index(maker) + 1] if maker in siblings else first
+    buffer = buffers.reserve(type_, following, readers)
+    with ir.InsertionPoint(following):
+        ops.lds_store(tile, buffer)
+    return buffer
 
 
 @dataclass
 class _Buffers:
-    """Hands out buffers, and takes each back after the last dot that reads it."""
+    """Hands out buffers, and takes each back after the last op that reads it."""
 
     entry: ir.Block
-    holders: dict[ir.Value, ir.Operation] = field(default_factory=dict)
+    # The block in which each buffer was last filled, and the ops that read that.
+    holders: dict[ir.Value, tuple[ir.Block, list[ir.Operation]]] = field(default_factory=dict)
 
-    def reserve(self, type_: LdsType, conversion: ir.Operation) -> ir.Value:
-        for buffer, holder in self.holders.items():
-            if buffer.type == to_type(type_) and not _is_read_after(holder, conversion):
-                self.holders[buffer] = conversion
-                return buffer
-        with ir.InsertionPoint.at_block_begin(self.entry):
-            buffer = ops.lds_alloc(type_)
-        self.holders[buffer] = conversion
+    def reserve(
+        self, type_: LdsType, before: ir.Operation, readers: list[ir.Operation]
+    ) -> ir.Value:
+        fitting = (buffer for buffer in self.holders if buffer.type == to_type(type_))
+        buffer = next((x for x in fitting if not _is_read_after(*self.holders[x], before)), None)
+        if buffer is None:
+            with ir.InsertionPoint.at_block_begin(self.entry):
+                buffer = ops.lds_alloc(type_)
+        self.holders[buffer] = before.block, readers
         return buffer
 
 
-def _is_read_after(conversion: ir.Operation, later: ir.Operation) -> bool:
-    block, enclosing = conversion.block, later
-    while enclosing.block != block:
-        if enclosing.parent is None or enclosing.parent.name == "func.func":
+def _is_read_after(block: ir.Block, readers: list[ir.Operation], later: ir.Operation) -> bool:
+    while later.block != block:
+        if later.parent is None or later.parent.name == "func.func":
             return False
-        enclosing = enclosing.parent
-    readers = (ancestor_in(block, reader) for reader in users(conversion.results[0]))
-    return not all(reader.is_before_in_block(enclosing) for reader in readers)
+        later = later.parent
+    return not all(ancestor_in(block, reader).is_before_in_block(later) for reader in readers)
 
 
 def _dot_from_lds(dot: ir.Operation, staged: dict[ir.Value, ir.Value]) -> ir.Value:

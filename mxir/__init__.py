@@ -1,6 +1,6 @@
 """mxir: matrix multiplication for AMD matrix cores, compiled through MLIR.
 
-The names here are the public interface; docs/api.md describes them. Importing them loads no MLIR.
+The names here are the public interface; the manual describes them. Importing them loads no MLIR.
 """
 
 import importlib
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from mxir.devices.device import launch
     from mxir.devices.simulator.findings import Finding, SimulationError
     from mxir.devices.simulator.simulator import Simulator
+    from mxir.frontends.mx import MxTensor
+    from mxir.frontends.nbits import NBitsTensor
     from mxir.frontends.plans import Plan, gemm, plan
+    from mxir.frontends.quantisers import quantize
     from mxir.lowering.pipeline import Pipeline, default_pipeline
     from mxir.lowering.schedule import Schedule
 
@@ -23,6 +26,8 @@ __all__ = [
     "Finding",
     "IRError",
     "Kernel",
+    "MxTensor",
+    "NBitsTensor",
     "Pipeline",
     "Plan",
     "Report",
@@ -34,6 +39,7 @@ __all__ = [
     "gemm",
     "launch",
     "plan",
+    "quantize",
 ]
 
 # Names load on first use, so that a command does not wait for what it never calls.
@@ -43,6 +49,9 @@ _HOMES = {
     "devices.device": ("launch",),
     "devices.simulator.findings": ("Finding", "SimulationError"),
     "devices.simulator.simulator": ("Simulator",),
+    "frontends.mx": ("MxTensor",),
+    "frontends.nbits": ("NBitsTensor",),
+    "frontends.quantisers": ("quantize",),
     "frontends.plans": ("Plan", "gemm", "plan"),
     "lowering.pipeline": ("Pipeline", "default_pipeline"),
     "lowering.schedule": ("Schedule",),
@@ -50,7 +59,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name in ("rocblas", "tile"):
+    if name in ("onnx", "rocblas", "tile"):
         return importlib.import_module(f"mxir.{name}")
     for home, names in _HOMES.items():
         if name in names:

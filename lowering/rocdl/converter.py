@@ -97,7 +97,9 @@ class Converter:
         if op.name.startswith(MATRIX_OPS):
             verify_matrix_op(op, self.target)
 
-        if op.name == "scf.yield" and any(producer(value, "mx.load") for value in op.operands):
+        if op.name == "scf.yield" and any(
+            producer(value, "mx.load", "mx.gather") for value in op.operands
+        ):
             pin_order()  # packing a prefetched tile waits for it, so that has to come last
         operands = [self._packed(operand) for operand in op.operands]
         results = [lowered_type(result.type) for result in op.results]

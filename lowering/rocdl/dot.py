@@ -5,22 +5,28 @@ Under a blocked encoding it is vector FMAs instead.
 
 from __future__ import annotations
 
+import functools
+
 import mlir.dialects.llvm as llvm
 from mlir import ir
 
 from mxir.dialects.attributes import tile_type, to_type
-from mxir.dialects.elements import BF16, F16, Element
+from mxir.dialects.elements import BF16, F16, F32, Element
 from mxir.dialects.encodings import Wmma
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.instructions import Instruction
 from mxir.dialects.layout import Coordinate, span
 from mxir.dialects.types import TileType
-from mxir.dialects.verify import instruction_for_dot
+from mxir.dialects.verify_dots import instruction_for_dot, scaled_dot_operands
+from mxir.lowering.rocdl import codes
 from mxir.lowering.rocdl.converter import Converter, lowers, pin_order
+from mxir.lowering.rocdl.dequantize import PerBlock
 from mxir.lowering.rocdl.registers import (
+    Group,
     Registers,
     bitcast,
     bits_of,
+    from_scalars,
     natural_groups,
     shuffle,
     vector_of,
@@ -68,6 +74,91 @@ def _dot(
         sums = [shuffle(both, both, range(0, 2 * results, 2)) for both in sums]
     sum_type = vector_of(len(groups[0]), to_type(c_type.element))
     return Registers(c_type.layout, zip(groups, (bitcast(s, sum_type) for s in sums), strict=True))
+
+
+@lowers("mx.scaled_dot")
+def _scaled_dot(
+    converter: Converter,
+    op: ir.Operation,
+    a: Registers,
+    b: Registers,
+    c: Registers,
+    *scales: Registers | ir.Value,
+) -> Registers:
+    """No chip here scales in its instructions, so each result is scaled as soon as it is there."""
+    *given, c_type = (tile_type(operand.type) for operand in op.operands[:3])
+    assert isinstance(c_type.encoding, Wmma)
+    types = scaled_dot_operands(given[0], given[1], c_type)
+    instruction = instruction_for_dot(*types, c_type)
+    sides = [
+        _Operands(
+            x if old == new else codes.widened(x, old.element, new.element),
+            new,
+            k_axis,
+            instruction,
+        )
+        for x, old, new, k_axis in zip((a, b), given, types, (-1, -2), strict=True)
+    ]
+    order = -1 if c_type.encoding.transposed else 1
+    elements = tuple(type_.element for type_ in types)[::order]
+    a_scales, b_scales = (
+        PerBlock(x, v.type, c.layout) for x, v in zip(scales, op.operands[3:], strict=True)
+    )
+
+    def add_scaled(group: Group) -> ir.Value:
+        corner, product = (
+            c.layout.register_offsets[group[0]],
+            constant(vector_of(len(group), "f32"), 0),
+        )
+        for step in range(types[0].shape[-1] // instruction.k):
+            operands = tuple(side.at(corner, step) for side in sides)[::order]
+            product = _issue(instruction, operands, elements, product, None)
+            converter.matrix_instructions += 1
+        factors = a_scales.vector(group, F32) * b_scales.vector(group, F32)
+        return Expr(product).apply("math.fma", factors, Expr(c.take(group))).value
+
+    sums = Registers.build(c_type, add_scaled)
+    pin_order()  # see _dot
+    return sums
+
+
+@lowers("mx.partial_dot")
+def _partial_dot(
+    converter: Converter, op: ir.Operation, row: Registers, matrix: Registers
+) -> Registers:
+    """The row follows the matrix's order of registers, as several columns share its shuffles."""
+    layout = tile_type(op.results[0].type).layout
+    run, offsets = matrix.layout.shape[0] // layout.shape[0], matrix.layout.register_offsets
+    terms: dict[int, list[int]] = {}
+    for register in dict.fromkeys(register for group in matrix.groups for register in group):
+        k, column = offsets[register]
+        terms.setdefault(layout.register_at[k // run, column], []).append(register)
+    width = 2 if run > 1 and row.element == matrix.element == to_type(F16) else 1
+    take_from_row = functools.cache(row.take)
+
+    def add(total: ir.Value, registers: list[int]) -> ir.Value:
+        from_row = tuple(row.layout.register_at[0, offsets[register][0]] for register in registers)
+        if width == 2:
+            operands = [
+                take_from_row(from_row),
+                matrix.take(registers),
+                total,
+                constant(to_type("i1"), 0),
+            ]
+            return llvm.call_intrinsic(total.type, "llvm.amdgcn.fdot2", operands, [], [])
+        x, y = (
+            Expr(v).cast("arith.extf", F32)
+            for v in (row.scalar(*from_row), matrix.scalar(*registers))
+        )
+        return x.apply("math.fma", y, Expr(total)).value
+
+    def sum_of(registers: list[int]) -> ir.Value:
+        steps = (registers[first : first + width] for first in range(0, len(registers), width))
+        return from_scalars([functools.reduce(add, steps, constant(to_type(F32), 0))])
+
+    return Registers(
+        layout, (((number,), sum_of(registers)) for number, registers in terms.items())
+    )
 
 
 def _multiply_add(a: Registers, b: Registers, c: Registers, c_type: TileType) -> Registers:

@@ -8,17 +8,18 @@ import numpy as np
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import element_of, is_tile, tile_type
-from mxir.dialects.elements import I4, I8
+from mxir.dialects.attributes import attribute_of, element_of, is_tile, tile_type
+from mxir.dialects.elements import I4, I8, MX_CODES
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit, scalar_type
-from mxir.lowering.rocdl import functions, small_floats
+from mxir.lowering.rocdl import codes, functions, small_floats
 from mxir.lowering.rocdl.converter import ELEMENTWISE, Converter, lowered_type, lowers
 from mxir.lowering.rocdl.registers import (
     Group,
     Registers,
     bitcast,
     bits_of,
+    from_scalars,
     natural_groups,
     splat,
     vector_of,
@@ -70,6 +71,16 @@ def _broadcast(converter: Converter, op: ir.Operation, source: Registers | ir.Va
     return Registers.build(tile, lambda group: source.take([sources[r] for r in group]))
 
 
+@lowers("mx.iota")
+def _iota(converter: Converter, op: ir.Operation) -> Registers:
+    tile, axis = tile_type(op.results[0].type), attribute_of(op, "axis")
+    first = converter.thread_offset([basis[axis] for basis in tile.layout.threads])
+    offsets = tile.layout.register_offsets
+    return Registers.build(
+        tile, lambda group: from_scalars([(first + offsets[r][axis]).value for r in group])
+    )
+
+
 @lowers(ELEMENTWISE)
 def _elementwise(
     converter: Converter, op: ir.Operation, *operands: Registers | ir.Value
@@ -86,6 +97,9 @@ def _elementwise(
         assert isinstance(operands[0], Registers)
         if len(groups[0]) >= 8:
             return [Registers.build(tiles[0], functools.partial(_low_nibbles, operands[0]))]
+    if op.name == "arith.extf" and (source := element_of(op.operands[0].type)) in MX_CODES:
+        assert isinstance(operands[0], Registers)
+        return [codes.widened(operands[0], source, tiles[0].element)]
     types = [vector_of(len(groups[0]), lowered_type(scalar_type(r.type))) for r in op.results]
     rows = [
         _apply(op, [x.take(group) if isinstance(x, Registers) else x for x in operands], types)

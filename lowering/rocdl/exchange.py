@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import mlir.dialects.vector as vector
 from mlir import ir
 
+from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of, element_of, tile_type, to_type
 from mxir.dialects.banks import best_buffer
 from mxir.dialects.elements import I8
@@ -17,7 +17,14 @@ from mxir.dialects.layout import Bases, Coordinate, Layout, steps
 from mxir.dialects.types import LdsType
 from mxir.lowering.rocdl import lds
 from mxir.lowering.rocdl.converter import Converter, lowers
-from mxir.lowering.rocdl.registers import Registers, bitcast, bits_of, words
+from mxir.lowering.rocdl.registers import (
+    Registers,
+    bitcast,
+    bits_of,
+    dwords_of,
+    from_scalars,
+    words,
+)
 
 _VECTOR_BASES = 3  # work on up to eight registers at once
 _BARRIER_COST = 8  # in dwords moved
@@ -25,12 +32,19 @@ _BARRIER_COST = 8  # in dwords moved
 
 @lowers("mx.convert_layout")
 def _convert_layout(converter: Converter, op: ir.Operation, values: Registers) -> Registers:
-    return _redistribute(converter, values, tile_type(op.results[0].type).layout)
+    wanted = tile_type(op.results[0].type).layout
+    if wanted.shape == values.layout.shape:
+        return _redistribute(converter, values, wanted)
+    buffer = _scratch_type(converter, values, wanted)
+    return _through_lds(converter, values, wanted, buffer, ops.lds_origin(op))
 
 
 def _redistribute(converter: Converter, values: Registers, wanted: Layout) -> Registers:
     """By the cheapest way: within each lane, across the lanes of a wave, or through LDS."""
     held = values.layout
+    if bits_of(values.element) == 6:  # no power of two of these fills a dword
+        bytes_ = _redistribute(converter, _resized(values, "arith.extui", "i8"), wanted)
+        return _resized(bytes_, "arith.trunci", values.element)
 
     def leaves(before: Bases, after: Bases) -> bool:
         return any(any(old) and old != new for old, new in zip(before, after, strict=True))
@@ -41,8 +55,12 @@ def _redistribute(converter: Converter, values: Registers, wanted: Layout) -> Re
     if leaves(held.waves, wanted.waves) or _lds_cost(buffer, held, wanted) < _permute_cost(
         values, wanted
     ):
-        return _through_lds(converter, values, wanted, buffer)
+        return _through_lds(converter, values, wanted, buffer, (0,) * len(wanted.shape))
     return _within_wave(converter, values, wanted, crosses_lanes=True)
+
+
+def _resized(values: Registers, cast: str, element: ir.Type | str) -> Registers:
+    return values.map(lambda vector: Expr(vector).cast(cast, element).value)
 
 
 def _kept_bases(held: Layout, wanted: Layout) -> list[Coordinate]:
@@ -110,9 +128,7 @@ def _from_lane(value: ir.Value, lane: Expr) -> ir.Value:
         return bitcast(
             Expr(permuted(dword.value)).cast("arith.trunci", words(bits)).value, value.type
         )
-    dwords = bitcast(value, words(bits))
-    moved = [permuted(vector.ExtractOp(dwords, [], [i]).result) for i in range(bits // 32)]
-    return bitcast(emit("vector.from_elements", moved, dwords.type), value.type)
+    return bitcast(from_scalars([permuted(dword) for dword in dwords_of(value)]), value.type)
 
 
 def _scratch_type(converter: Converter, values: Registers, wanted: Layout) -> LdsType:
@@ -128,16 +144,16 @@ def _scratch_type(converter: Converter, values: Registers, wanted: Layout) -> Ld
 
 
 def _through_lds(
-    converter: Converter, values: Registers, wanted: Layout, type_: LdsType
+    converter: Converter, values: Registers, wanted: Layout, type_: LdsType, origin: Coordinate
 ) -> Registers:
     """All such exchanges of a function share one buffer, so each waits for the one before."""
-    buffer, origin = lds.Buffer.in_global(converter, type_, "scratch"), (0,) * len(wanted.shape)
-    stored = to_type(type_.element)
+    buffer = lds.Buffer.in_global(converter, type_, "scratch")
     lds.barrier()
-    buffer.store(converter, values.map(lambda v: Expr(v).cast("arith.extui", stored).value), origin)
+    buffer.store(
+        converter, _resized(values, "arith.extui", to_type(type_.element)), (0,) * len(origin)
+    )
     lds.barrier()
-    loaded = buffer.load(converter, wanted, origin)
-    return loaded.map(lambda v: Expr(v).cast("arith.trunci", values.element).value)
+    return _resized(buffer.load(converter, wanted, origin), "arith.trunci", values.element)
 
 
 Combine = Callable[[Expr, Expr], Expr]

@@ -14,10 +14,10 @@ from mxir.dialects import ops
 from mxir.dialects.attributes import lds_type, tile_type, to_type
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, create
-from mxir.dialects.layout import Coordinate, Layout
+from mxir.dialects.layout import Coordinate, Layout, log2
 from mxir.dialects.types import LdsType
+from mxir.lowering.rocdl.arrays import advance
 from mxir.lowering.rocdl.converter import Converter, lowers, pin_order
-from mxir.lowering.rocdl.memory import advance
 from mxir.lowering.rocdl.registers import Group, Registers, bitcast, lane_type, vector_of, words
 
 ADDRESS_SPACE = 3
@@ -70,8 +70,8 @@ class Buffer:
         @functools.cache
         def base(flipped: int) -> ir.Value:
             elements: Expr = shared.padded(lane_position ^ flipped)
-            offset = elements * (element_bits // 8) if element_bits >= 8 else elements >> 1
-            return advance(self.address, offset)
+            count, size = self.type.element.per_bytes
+            return advance(self.address, (elements >> log2(count)) * size)
 
         for piece in layout.runs(shared.order[0], length):
             position = self.type.position(layout.register_offsets[piece[0]]) ^ self.type.position(

@@ -21,9 +21,9 @@ from mxir.dialects.errors import Error
 from mxir.dialects.expr import create
 from mxir.dialects.signature import MATRIX_INSTRUCTIONS, SIGNATURE, Parameter, Signature
 from mxir.dialects.targets import Target
-from mxir.lowering.rocdl import dot, elementwise, exchange, lds  # noqa: F401 (they add rules)
+from mxir.lowering.rocdl import dequantize, dot, elementwise, exchange, lds, memory  # noqa: F401 (they add rules)
+from mxir.lowering.rocdl.arrays import Array, argument_types
 from mxir.lowering.rocdl.converter import Converter, lowered_type
-from mxir.lowering.rocdl.memory import Array, argument_types
 
 TRIPLE = "amdgcn-amd-amdhsa"
 # Version 5 loads on ROCm 5.7 and later. LLVM's default needs ROCm 6.3.

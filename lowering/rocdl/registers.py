@@ -77,14 +77,22 @@ class Registers:
             return self._vectors[tuple(registers)]
         homes = [self._homes[register] for register in registers]
         groups = list(dict.fromkeys(group for group, _ in homes))
-        if self._interleaves_dwords(homes):
-            return self._interleaved(homes)
+        if self._moves_dwords(homes):
+            return self._from_dwords(homes)
         if len(groups) <= 2 and len(groups[0]) == len(groups[-1]):
             positions = [groups.index(group) * len(group) + place for group, place in homes]
             return shuffle(self._vectors[groups[0]], self._vectors[groups[-1]], positions)
         half = len(registers) // 2
         halves = self.take(registers[:half]), self.take(registers[half:])
         return shuffle(*halves, range(len(registers)))
+
+    def scalar(self, register: int) -> ir.Value:
+        group, place = self._homes[register]
+        return vector.ExtractOp(self._vectors[group], [], [place]).result
+
+    @property
+    def groups(self) -> list[Group]:
+        return list(self._vectors)
 
     def map(self, function: Callable[[ir.Value], ir.Value]) -> Registers:
         return Registers(self.layout, [(g, function(v)) for g, v in self._vectors.items()])
@@ -93,56 +101,72 @@ class Registers:
     def element(self) -> ir.Type:
         return ir.VectorType(next(iter(self._vectors.values())).type).element_type
 
-    def _interleaves_dwords(self, homes: list[Home]) -> bool:
-        """Whether whole dwords are to be made from parts of other whole dwords."""
+    def _moves_dwords(self, homes: list[Home]) -> bool:
+        """Whether narrow elements can be handled as whole dwords, or as bytes of those.
+
+        Left to itself, LLVM takes them apart, in up to four times as many instructions.
+        """
         bits = bits_of(self.element)
-        if bits not in (8, 16) or min(len(homes), len(homes[0][0])) * bits < 32:
+        if bits not in (2, 4, 8, 16) or min(len(homes), len(homes[0][0])) * bits < 32:
             return False
-        (group, place), following = homes[:2]
-        return following != (group, place + 1) and following != (group, place)
+        count = max(1, 8 // bits)
+        firsts = [(group, place - place % count) for group, place in homes[::count]]
+        return homes == [(group, place + i) for group, place in firsts for i in range(count)]
 
-    def _interleaved(self, homes: list[Home]) -> ir.Value:
-        """Left to itself, LLVM takes up to four times as many instructions as `v_perm` needs."""
-        size = bits_of(self.element) // 8
-        dwords = {
-            group: bitcast(self._vectors[group], vector_of(len(group) * size // 4, "i32"))
-            for group, _ in homes
-        }
-        starts = [(group, place * size + byte) for group, place in homes for byte in range(size)]
-        sources = {
-            key: vector.ExtractOp(dwords[key[0]], [], [key[1]]).result
-            for key in dict.fromkeys((group, start // 4) for group, start in starts)
-        }
-        wanted = [(sources[group, start // 4], start % 4) for group, start in starts]
-        results = [_dword_of(wanted[first : first + 4]) for first in range(0, len(wanted), 4)]
-        packed = emit("vector.from_elements", results, vector_of(len(results), "i32"))
-        return bitcast(packed, vector_of(len(homes), self.element))
+    def _from_dwords(self, homes: list[Home]) -> ir.Value:
+        bits = bits_of(self.element)
+        firsts = homes[:: max(1, 8 // bits)]
+        starts = [
+            (group, place * bits // 8 + i)
+            for group, place in firsts
+            for i in range(max(1, bits // 8))
+        ]
+        dwords = {group: dwords_of(self._vectors[group]) for group in dict(homes)}
+        wanted = [(dwords[group][start // 4], start % 4) for group, start in starts]
+        results = [dword_of(wanted[first : first + 4]) for first in range(0, len(wanted), 4)]
+        return bitcast(from_scalars(results), vector_of(len(homes), self.element))
 
 
-def _dword_of(wanted: Sequence[tuple[ir.Value, int]]) -> ir.Value:
+def from_scalars(scalars: Sequence[ir.Value]) -> ir.Value:
+    return emit("vector.from_elements", scalars, vector_of(len(scalars), scalars[0].type))
+
+
+def dwords_of(value: ir.Value) -> list[ir.Value]:
+    count = bits_of(value.type) // 32
+    dwords = bitcast(value, vector_of(count, "i32"))
+    return [vector.ExtractOp(dwords, [], [number]).result for number in range(count)]
+
+
+def select_bytes(high: ir.Value, low: ir.Value, selectors: ir.Value) -> ir.Value:
+    """`v_perm`: each byte of `selectors` picks one of the eight bytes of the other two."""
+    return llvm.call_intrinsic(low.type, "llvm.amdgcn.perm", [high, low, selectors], [], [])
+
+
+def dword_of(wanted: Sequence[tuple[ir.Value, int]]) -> ir.Value:
     """The dword whose bytes are these bytes of these dwords."""
     sources = list(dict.fromkeys(dword for dword, _ in wanted))
     if len(sources) > 2:
         # Each half also takes the neighbouring bytes, so that a transposition shares it.
         halves = [
-            _dword_of([(dword, byte & 2 | side) for side in (0, 1) for dword, byte in pair])
+            dword_of([(dword, byte & 2 | side) for side in (0, 1) for dword, byte in pair])
             for pair in (wanted[:2], wanted[2:])
         ]
-        return _dword_of(
+        return dword_of(
             [(halves[i // 2], byte % 2 * 2 + i % 2) for i, (_, byte) in enumerate(wanted)]
         )
-    selector = sum(
-        4 * sources.index(dword) + byte << 8 * i for i, (dword, byte) in enumerate(wanted)
+    selectors = bytes(4 * sources.index(dword) + byte for dword, byte in wanted)
+    if selectors == bytes(range(4)):
+        return sources[0]
+    return select_bytes(
+        sources[-1], sources[0], constant(sources[0].type, int.from_bytes(selectors, "little"))
     )
-    operands = [sources[-1], sources[0], constant(sources[0].type, selector)]
-    return llvm.call_intrinsic(sources[0].type, "llvm.amdgcn.perm", operands, [], [])
 
 
 def natural_groups(tile: TileType) -> list[Group]:
     """The vectors in which instructions make and use a tile of this type."""
     layout, encoding = tile.layout, tile.encoding
     if isinstance(encoding, Blocked):
-        length = min(layout.run_length(encoding.order[0]), ACCESS_BITS // max(tile.element.bits, 8))
+        length = min(layout.run_length(encoding.order[0]), tile.element.fitting(ACCESS_BITS))
         return layout.runs(encoding.order[0], length)
     if isinstance(encoding, DotOperand):
         length = encoding.values_per_instruction(tile.shape[encoding.k_axis], tile.element)

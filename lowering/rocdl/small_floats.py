@@ -1,4 +1,4 @@
-"""Conversions between 8-bit floats, which a lane holds as bits, and wider ones.
+"""Conversions between floats of 8 bits or fewer, which a lane holds as bits, and wider ones.
 
 They give what ml_dtypes gives: rounding to nearest even, and on overflow infinity where the
 format has it and NaN where it has not.
@@ -9,9 +9,23 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from mxir.dialects.elements import E4M3, E4M3_FNUZ, E5M2, E5M2_FNUZ, F16, F32, F64, Element
+from mxir.dialects import ops
+from mxir.dialects.elements import (
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E4M3_FNUZ,
+    E5M2,
+    E5M2_FNUZ,
+    E8M0,
+    F16,
+    F32,
+    F64,
+    Element,
+)
 from mxir.dialects.errors import Error
-from mxir.dialects.expr import Expr, constant
+from mxir.dialects.expr import Expr
 
 
 @dataclass(frozen=True)
@@ -19,7 +33,7 @@ class _Format:
     mantissa_bits: int
     bias: int
     largest: int  # the code of the largest finite value
-    nan: int
+    nan: int | None = None
     has_infinity: bool = False
 
     @property
@@ -32,41 +46,49 @@ _FORMATS = {
     E5M2: _Format(mantissa_bits=2, bias=15, largest=0x7B, nan=0x7E, has_infinity=True),
     E4M3_FNUZ: _Format(mantissa_bits=3, bias=8, largest=0x7F, nan=0x80),
     E5M2_FNUZ: _Format(mantissa_bits=2, bias=16, largest=0x7F, nan=0x80),
+    E2M3: _Format(mantissa_bits=3, bias=1, largest=0x1F),
+    E3M2: _Format(mantissa_bits=2, bias=3, largest=0x1F),
+    E2M1: _Format(mantissa_bits=1, bias=1, largest=0x7),
 }
 
 
-def _format_of(element: Element) -> _Format:
-    if element not in _FORMATS:
-        raise Error(f"cannot convert to or from {element}")
-    return _FORMATS[element]
-
-
 def widen(codes: Expr, source: Element, result: Element) -> Expr:
-    """Exact. The bits go into an f16, whose subnormals match, and a product corrects the bias."""
-    form = _format_of(source)
-    bits = codes.cast("arith.extui", "i16")
-    if form.has_infinity:
-        value = (bits << 8).cast("arith.bitcast", F16)
+    """Exact, as long as `result` holds the value."""
+    if source == E8M0:
+        # Code 0 is the subnormal 2^-127. Code 255 would be infinity, which 0 x + x makes a NaN.
+        power = (codes.cast("arith.extui", "i32") << 23).maximum(1 << 22).cast("arith.bitcast", F32)
+        value = power.apply("math.fma", 0, power)
     else:
-        magnitude = bits & 0x7F
-        is_nan = (magnitude if form.has_negative_zero else bits) == form.nan
-        # Five exponent bits with no infinity would reach f16's: take one off the top binade.
-        is_top = magnitude >= 0x7C if form.mantissa_bits == 2 else None
-        if is_top is not None:
-            magnitude = (magnitude - 4).where(is_top, magnitude)
-        moved = (bits & 0x80) << 8 | magnitude << 10 - form.mantissa_bits
-        value = moved.cast("arith.bitcast", F16)
-        scaled = value * 2.0 ** (15 - form.bias)
-        value = scaled if is_top is None else value.where(is_top, scaled)
-        value = Expr(constant(value.type, math.nan)).where(is_nan, value)
-    if result == F16:
+        value = _as_f16(codes.cast("arith.extui", "i16"), source)
+    if result.bits <= 8:
+        return narrow(value, F16, result)
+    return ops.convert(value, result)
+
+
+def _as_f16(bits: Expr, source: Element) -> Expr:
+    """The bits go into an f16, whose subnormals match, and a product corrects the bias."""
+    form = _FORMATS[source]
+    if form.has_infinity:
+        return (bits << 8).cast("arith.bitcast", F16)
+    sign_bit = 1 << source.bits - 1
+    sign, magnitude = (bits & sign_bit) << 16 - source.bits, bits & sign_bit - 1
+
+    def placed(magnitude: Expr) -> Expr:
+        return (sign | magnitude << 10 - form.mantissa_bits).cast("arith.bitcast", F16)
+
+    value = placed(magnitude) * 2.0 ** (15 - form.bias)
+    if source == E5M2_FNUZ:  # its top binade would be f16's infinity and NaNs
+        value = placed(magnitude - 4).where(magnitude >= 0x7C, value)
+    if form.nan is None:
         return value
-    wide = value.cast("arith.extf", F64 if result == F64 else F32)
-    return wide.cast("arith.truncf", result)
+    is_nan = (magnitude if form.has_negative_zero else bits) == form.nan
+    return Expr.of(value.type, math.nan).where(is_nan, value)
 
 
 def narrow(value: Expr, source: Element, result: Element) -> Expr:
-    form = _format_of(result)
+    form = _FORMATS.get(result)
+    if form is None or form.nan is None or source.bits <= 8:
+        raise Error(f"cannot narrow {source} to {result}")
     wide, mantissa_bits, bias = (F64, 52, 1023) if source == F64 else (F32, 23, 127)
     value = value.cast("arith.extf", wide)
     integer = f"i{wide.bits}"

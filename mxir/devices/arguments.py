@@ -75,12 +75,17 @@ def address_of(array: NDArray[Any]) -> int:
     return array.ctypes.data
 
 
-def is_compact(array: NDArray[Any], axes: Sequence[int]) -> bool:
-    """Whether these axes span less than a buffer descriptor can, all running forwards."""
+def is_compact(array: NDArray[Any], axes: Sequence[int], bits: int = 8) -> bool:
+    """Whether these axes span less than a buffer descriptor can, all running forwards.
+
+    Packed elements of fewer `bits` must not be too many for 32-bit offsets either.
+    """
     steps = [
         (array.shape[axis] - 1) * array.strides[axis] for axis in axes if array.shape[axis] > 1
     ]
-    return min(steps, default=0) >= 0 and sum(steps) + array.itemsize < COMPACT_BYTES
+    return min(steps, default=0) >= 0 and 8 * (sum(steps) + array.itemsize) < COMPACT_BYTES * min(
+        bits, 8
+    )
 
 
 def _array_values(parameter: Parameter, type_: ArrayType, array: NDArray[Any]) -> list[bytes]:
@@ -114,7 +119,9 @@ def _array_values(parameter: Parameter, type_: ArrayType, array: NDArray[Any]) -
         has_zero = any(
             open_ and not strides[a] for open_, a in zip(is_open, type_.matrix_axes, strict=True)
         )
-        if promises.compact and (has_zero or not is_compact(array, type_.matrix_axes)):
+        if promises.compact and (
+            has_zero or not is_compact(array, type_.matrix_axes, type_.element.bits)
+        ):
             raise refuse("span less than 2 GiB, with positive strides")
 
     values = [np.uint64(address_of(array)).tobytes()]
@@ -130,7 +137,7 @@ def _array_values(parameter: Parameter, type_: ArrayType, array: NDArray[Any]) -
 
 
 def _geometry(name: str, type_: ArrayType, array: NDArray[Any]) -> tuple[list[int], list[int]]:
-    """Sizes and strides in the kernel's elements. 4-bit ones come packed in pairs, as uint8."""
+    """Sizes and strides in the kernel's elements. Those under a byte come packed, as uint8."""
     is_packed = type_.element.bits < 8
     dtype = np.dtype("uint8" if is_packed else type_.element.dtype)
     if array.dtype != dtype:
@@ -140,8 +147,14 @@ def _geometry(name: str, type_: ArrayType, array: NDArray[Any]) -> tuple[list[in
     require_aligned(name, array)
     shape, strides = list(array.shape), [stride // array.itemsize for stride in array.strides]
     if is_packed:
+        count, size = type_.element.per_bytes
         for axis in range(array.ndim):
-            (shape if axis == type_.contiguous_axis else strides)[axis] *= 2
+            scaled = shape if axis == type_.contiguous_axis else strides
+            if scaled[axis] % size and array.size and (scaled is shape or shape[axis] > 1):
+                raise Error(
+                    f"the rows of {name} must be whole numbers of {type_.element} apart and long"
+                )
+            scaled[axis] = scaled[axis] // size * count
     return shape, strides
 
 

@@ -19,6 +19,7 @@ from mxir.dialects.targets import Target
 from mxir.frontends.operands import Array, Operands
 from mxir.frontends.plans import Plan, specs_for
 from mxir.frontends.precision import DType
+from mxir.frontends.problem import multiplied_elements
 from mxir.lowering.schedule import Schedule
 
 FULL_RUN_LIMIT = 2**31
@@ -173,7 +174,7 @@ def _reference(operands: Operands, batch: Any, rows: slice, columns: slice) -> t
     compute, options = operands.compute, operands.options
     exact = np.dtype("c16" if compute.kind == "c" else "f8")
     alpha, beta = (np.asarray(x, exact).item() for x in (operands.alpha, operands.beta))
-    a, b = operands.a[batch][rows], operands.b[batch][:, columns]
+    a, b = operands.lines("a", batch, rows), operands.lines("b", batch, columns).T
     product, magnitude, squares = (np.zeros((len(a), b.shape[1]), t) for t in (exact, "f8", "f8"))
     step = _CHUNK // max(product.shape)
     for start in range(0, operands.k if alpha else 0, step):
@@ -188,6 +189,13 @@ def _reference(operands: Operands, batch: Any, rows: slice, columns: slice) -> t
         # The worst case of f16 sums would allow anything, so assume that their errors are random.
         magnitude = (np.abs(product) + 4 * np.sqrt(squares)) / 4
 
+    narrowing = np.zeros(product.shape)
+    if alpha and (rounded := _rounded_operands(operands)):
+        # Both factors may be rounded, each by half a step.
+        least = float(rounded.smallest_subnormal)
+        sizes = np.abs(a.astype(exact)).sum(1)[:, None] + np.abs(b.astype(exact)).sum(0)
+        narrowing = abs(alpha) * (float(rounded.eps) * magnitude + least * sizes)
+
     terms = [(alpha if operands.k else 0, product)]
     if operands.c is not None and beta:
         terms.append((beta, operands.c[batch][rows, columns].astype(exact)))
@@ -201,7 +209,16 @@ def _reference(operands: Operands, batch: Any, rows: slice, columns: slice) -> t
         )
     scale = abs(terms[0][0]) * magnitude * (math.sqrt(operands.k) + 4)
     scale += 4 * (sum(np.abs(factor * term) for factor, term in terms) + bool(options.activation))
-    return activate(np.asarray(sum(f * term for f, term in terms))), scale * np.finfo(compute).eps
+    return activate(np.asarray(sum(f * term for f, term in terms))), scale * np.finfo(
+        compute
+    ).eps + narrowing
+
+
+def _rounded_operands(operands: Operands) -> np.finfo | None:
+    """The 16-bit type that integer codes are dequantised to, if they are."""
+    element = multiplied_elements(operands)[0]
+    is_rounded = element.bits == 16 and any(not x.is_mx for x in operands.formats.values())
+    return ml_dtypes.finfo(element.dtype) if is_rounded else None
 
 
 def _agrees(got: Array, expected: Array, tolerance: Array, dtype: DType) -> Array:

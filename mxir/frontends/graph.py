@@ -11,11 +11,12 @@ from mlir import ir
 from mxir.dialects import ops
 from mxir.dialects.attributes import element_of
 from mxir.dialects.bindings import mlir_context
-from mxir.dialects.elements import Element
+from mxir.dialects.elements import I32, U8, Element
 from mxir.dialects.expr import Expr, create, emit
 from mxir.dialects.text import print_module
 from mxir.frontends.kernels import KernelSpec, Step
 from mxir.frontends.problem import Problem
+from mxir.frontends.quantised import Format
 
 # A number is a list of one real value, or of a real and an imaginary one.
 Number = list[Expr]
@@ -23,16 +24,19 @@ Number = list[Expr]
 
 def graph_text(spec: KernelSpec) -> str:
     problem, parameters = spec.problem, spec.parameters
-    suffixes = (".real", ".imag") if problem.is_complex else ("",)
+
+    def parts(name: str) -> list[str]:
+        return [f"{name}.real", f"{name}.imag"] if problem.is_complex and name != "k" else [name]
+
     with mlir_context():
         module = ir.Module.create()
         ops.set_attribute(module.operation, ops.TARGET, problem.target.name)
-        types = {name + suffix: type_ for name, type_ in parameters for suffix in suffixes}
+        types = {part: type_ for name, type_ in parameters for part in parts(name)}
         with ir.InsertionPoint(module.body):
             function, entry = ops.kernel_function(spec.step.value, types)
         ops.set_attribute(function, ops.SCHEDULE, spec.schedule)
         values = dict(zip(types, entry.arguments, strict=True))
-        arguments = {name: [values[name + suffix] for suffix in suffixes] for name, _ in parameters}
+        arguments = {name: [values[part] for part in parts(name)] for name, _ in parameters}
         with ir.InsertionPoint(entry):
             _Graph(problem, arguments).build(spec.step, spec.schedule.split_k)
             create("func.return")
@@ -72,12 +76,16 @@ class _Graph:
     arguments: dict[str, list[ir.Value]]
 
     def build(self, step: Step, parts: int) -> None:
+        if "k" in self.arguments:
+            k = Expr(self.arguments["k"][0]).cast("arith.index_cast", "index")
+        else:
+            k = ops.size(self.arguments["a"][0], -1)
         # With K = 0, alpha counts as 0: it is not read, and an infinite one makes no NaN.
-        alpha = self._scalar("alpha", is_used=ops.size(self.arguments["a"][0], -1) != 0)
+        alpha = self._scalar("alpha", is_used=k != 0)
         if step is Step.SUM:
             product = [Expr(ops.sum_of_parts(ops.read(x))) for x in self.arguments["workspace"]]
         else:
-            product = self._product(_is_nonzero(alpha), parts)
+            product = self._product(k, _is_nonzero(alpha), parts)
         if step is Step.PARTS:
             self._write(product, "workspace")
         else:
@@ -102,11 +110,48 @@ class _Graph:
             element = element_of(array.type)
             ops.write(ops.convert(part, element).value, array)
 
-    def _product(self, is_used: Expr, parts: int) -> Number:
-        a, b = self._read("a", self.problem.a, is_used), self._read("b", self.problem.b, is_used)
+    def _operand(
+        self, name: str, element: Element, format_: Format | None, is_used: Expr
+    ) -> Number:
+        if format_ is None:
+            return self._read(name, element, is_used)
+        k_axis, code = -1 if name == "a" else -2, format_.code
+        parts = {
+            key.partition(".")[2]: ops.read(ops.guard(array, is_used))
+            for key, [array] in self.arguments.items()
+            if key.partition(".")[0] == name
+        }
+        codes, scales, zero_points = parts[""], parts["scales"], parts.get("zero_points")
+        if element_of(codes.type) != code and format_.packed_along:
+            codes = ops.unpack(codes, k_axis if format_.packed_along == "k" else -3 - k_axis, code)
+        elif element_of(codes.type) != code:
+            codes = (
+                Expr(codes).cast("arith.trunci", f"i{code.bits}").cast("arith.bitcast", code).value
+            )
+        if zero_points and element_of(zero_points.type) == U8 != code:
+            zero_points = ops.unpack(zero_points, k_axis, code)
+        if "g_idx" in parts:
+            scales = ops.take(scales, parts["g_idx"], k_axis)
+            zero_points = zero_points and ops.take(zero_points, parts["g_idx"], k_axis)
+        if not zero_points and not format_.is_mx:
+            zero_points = Expr.of(I32, 1 << code.bits - 1).value
+        block = 1 if "g_idx" in parts else format_.block
+        return [
+            Expr(
+                ops.dequantize(
+                    codes, scales, zero_points, element, k_axis, block, format_.is_interleaved
+                )
+            )
+        ]
+
+    def _product(self, k: Expr, is_used: Expr, parts: int) -> Number:
+        problem = self.problem
+        a = self._operand("a", problem.a, problem.formats[0], is_used)
+        b = self._operand("b", problem.b, problem.formats[1], is_used)
+        depth = k.where(is_used, 0) if "k" in self.arguments else None
 
         def matmul(x: Expr, y: Expr) -> Expr:
-            return Expr(ops.matmul(x.value, y.value, self.problem.accumulator, parts))
+            return Expr(ops.matmul(x.value, y.value, problem.accumulator, parts, depth))
 
         if not self.problem.is_complex:
             return [matmul(a[0], b[0])]

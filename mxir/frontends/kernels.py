@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from mxir.compiler.kernel import Kernel, compile_kernel
 from mxir.compiler.toolchain import Toolchain, find_toolchain
-from mxir.dialects.elements import Element
+from mxir.dialects.elements import I32, Element
 from mxir.dialects.types import ArrayType, Global
 from mxir.frontends.problem import Problem
 from mxir.lowering.heuristics import SUMMING_SCHEDULE
@@ -70,9 +70,9 @@ def kernel_specs(
             (parts, *[None] * rank), element, (*[None] * rank, 1), promises
         )
 
-    multiplied = [entry for entry in problem.parameters if entry[0] in ("a", "b", "alpha")]
-    # The second kernel takes A only for its K.
-    finished = [entry for entry in problem.parameters if entry[0] != "b"]
+    of_product = ("a", "b", "k")
+    multiplied = [x for x in problem.parameters if x[0].partition(".")[0] in (*of_product, "alpha")]
+    finished = [x for x in problem.parameters if x[0].partition(".")[0] not in of_product]
     return [
         KernelSpec(
             replace(problem, parameters=tuple(multiplied), activation=None),
@@ -80,5 +80,5 @@ def kernel_specs(
             schedule,
             (*multiplied, workspace(schedule.split_k)),
         ),
-        KernelSpec(problem, Step.SUM, SUMMING_SCHEDULE, (*finished, workspace(None))),
+        KernelSpec(problem, Step.SUM, SUMMING_SCHEDULE, (*finished, ("k", I32), workspace(None))),
     ]

@@ -16,6 +16,7 @@ from mxir.devices.arguments import address_of, require_aligned
 from mxir.dialects.errors import Error
 from mxir.dialects.types import MAX_SIZE
 from mxir.frontends.precision import DType, choose_types, dtype_named
+from mxir.frontends.quantised import Format, Quantised, operand_parts, values_of
 
 Array = NDArray[Any]
 Scalar = complex | Array
@@ -41,7 +42,7 @@ class Options:
 class Operands:
     """`d = activation(alpha * a @ b + beta * c + bias)`; all arrays have the same batch axes."""
 
-    a: Array
+    a: Array  # the codes, if it is quantised
     b: Array
     c: Array | None
     bias: Array | None  # repeated to the shape of `d`
@@ -51,6 +52,9 @@ class Operands:
     compute: DType
     options: Options
     result: Array  # `d` in the caller's shape
+    k: int
+    formats: dict[str, Format]  # of "a" or "b", if it is quantised
+    extras: dict[str, Array]  # their other arrays, such as "b.scales"
 
     @property
     def batch(self) -> int:
@@ -64,14 +68,25 @@ class Operands:
     def n(self) -> int:
         return int(self.d.shape[-1])
 
-    @property
-    def k(self) -> int:
-        return int(self.a.shape[-1])
+    def lines(self, name: str, batch: Any, chosen: slice) -> Array:
+        """The values in some rows of "a", or some columns of "b", with K along the last axis."""
+        format_, turn = self.formats.get(name), (lambda x: x.T) if name == "b" else (lambda x: x)
+        codes = turn(getattr(self, name)[batch])
+        if format_ is None:
+            return codes[chosen]
+        start, stop, _ = chosen.indices(self.n if name == "b" else self.m)
+        mine = {key.partition(".")[2]: x for key, x in self.extras.items() if key[0] == name}
+        bits = format_.code.bits if format_.packed_along == "rows" else 8
+        arrays = {key: turn(x[batch])[chosen] for key, x in mine.items()}
+        arrays["codes"] = codes[start * bits // 8 : -(-stop * bits // 8)]
+        return values_of(format_, arrays, stop - start, self.k)
 
     def inputs(self) -> dict[str, Array]:
         """Everything that the kernel reads from memory."""
         named = {name: getattr(self, name) for name in ("a", "b", "c", "bias", "alpha", "beta")}
-        return {name: value for name, value in named.items() if isinstance(value, np.ndarray)}
+        return {
+            name: value for name, value in named.items() if isinstance(value, np.ndarray)
+        } | self.extras
 
 
 def strided(array: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
@@ -102,13 +117,23 @@ def gather_operands(
     allocate: bool,
 ) -> Operands:
     """Without `out`, the result is a new array if `allocate` is set, and else a placeholder."""
-    a, b = _array("a", a), _array("b", b)
+    a, b = (x if isinstance(x, Quantised) else _array(name, x) for name, x in (("a", a), ("b", b)))
+    formats, stored = {}, {}
+    for name, x in (("a", a), ("b", b)):
+        if isinstance(x, Quantised):
+            formats[name], parts = operand_parts(name, x)
+            stored |= {
+                name if key == "codes" else f"{name}.{key}": _array(key, y)
+                for key, y in parts.items()
+            }
+        else:
+            stored[name] = x if x.ndim != 1 else x[None] if name == "a" else x[:, None]
     c, bias = (None if x is None else _array(name, x) for name, x in (("c", c), ("bias", bias)))
     if out is not None and not isinstance(out, np.ndarray):
         raise Error(f"out must be a NumPy array, not {type(out).__name__}")
     compute, dtype = choose_types(
-        a.dtype,
-        b.dtype,
+        formats.get("a", stored["a"].dtype),
+        formats.get("b", stored["b"].dtype),
         None if c is None else c.dtype,
         None if bias is None else bias.dtype,
         options.out_dtype if out is None else out.dtype,
@@ -136,19 +161,17 @@ def gather_operands(
         array = array if b.ndim > 1 else array[..., None]
         return array if a.ndim > 1 else array[..., None, :]
 
-    views = {
-        "a": np.broadcast_to(a if a.ndim > 1 else a[None], (*batch, m, k)),
-        "b": np.broadcast_to(b if b.ndim > 1 else b[:, None], (*batch, k, n)),
-        "d": as_matrices(np.asarray(result)),
-    }
+    views = {name: np.broadcast_to(x, (*batch, *x.shape[-2:])) for name, x in stored.items()}
+    views["d"] = as_matrices(np.asarray(result))
     if c is not None:
         views["c"] = as_matrices(_broadcast_c(c, shape))
     if bias is not None:
         views["bias"] = np.broadcast_to(bias, (*batch, m, n))
-    merged: dict[str, Any] = {"c": None, "bias": None, **_with_fewest_axes(views)}
-    operands = Operands(
-        **merged, alpha=alpha, beta=beta, compute=compute, options=options, result=result
-    )
+    views = _with_fewest_axes(views, may_join_m="a" not in formats)
+    a, b, c, bias, d = (views.get(name) for name in ("a", "b", "c", "bias", "d"))
+    assert d is not None
+    extras = {name: view for name, view in views.items() if "." in name}
+    operands = Operands(a, b, c, bias, d, alpha, beta, compute, options, result, k, formats, extras)
     if out is not None:
         _check_out(operands)
     return operands
@@ -205,12 +228,14 @@ def _scalar(name: str, value: Any, compute: DType) -> Scalar:
     return number if compute.kind == "c" else number.real
 
 
-def _product_shape(a: Array, b: Array) -> tuple[tuple[int, ...], int, int, int]:
+def _product_shape(
+    a: Array | Quantised, b: Array | Quantised
+) -> tuple[tuple[int, ...], int, int, int]:
     problem = f"cannot multiply a of the shape {a.shape} by b of the shape {b.shape}"
     if not a.ndim or not b.ndim:
         raise Error(f"{problem}: each needs at least one axis")
     m, k = (1, *a.shape)[-2:]
-    rows, n = b.shape[-2:] if b.ndim > 1 else (b.size, 1)
+    rows, n = b.shape[-2:] if b.ndim > 1 else (b.shape[0], 1)
     if k != rows:
         raise Error(f"{problem}: K is {k} in a but {rows} in b")
     if max(m, n, k) > MAX_SIZE:
@@ -228,20 +253,24 @@ def _broadcast_c(c: Array, shape: tuple[int, ...]) -> Array:
         raise Error(f"c has the shape {c.shape}, which does not broadcast to {shape}") from None
 
 
-def _with_fewest_axes(views: dict[str, Array]) -> dict[str, Array]:
+def _with_fewest_axes(views: dict[str, Array], may_join_m: bool) -> dict[str, Array]:
     """Merge the batch axes that every array steps through as one. A batch that shares one B joins
     M, where its rows can fill tiles together."""
-    rank = views["d"].ndim
+    rank, of_b = views["d"].ndim, [name for name in views if name.partition(".")[0] == "b"]
     shapes = {name: list(view.shape) for name, view in views.items()}
     strides = {name: list(view.strides) for name, view in views.items()}
     for axis in reversed(range(rank - 2)):
         size, inner = shapes["d"][axis : axis + 2]
         joins_m = len(shapes["d"]) == axis + 3
-        stepping = [name for name in views if not (joins_m and name == "b")]
+        stepping = [name for name in views if not (joins_m and name in of_b)]
         is_even = inner == 1 or all(
             strides[x][axis] == inner * strides[x][axis + 1] for x in stepping
         )
-        can_merge = is_even and size * inner <= MAX_SIZE and not (joins_m and strides["b"][axis])
+        can_merge = (
+            is_even
+            and size * inner <= MAX_SIZE
+            and (not joins_m or (may_join_m and not any(strides[x][axis] for x in of_b)))
+        )
         if size != 1 and not can_merge:
             continue
         for name in views:

@@ -192,14 +192,15 @@ class Plan:
         problem = self._specs[-1].problem
         missing = len(problem.array("d").shape) - operands.d.ndim
 
-        def parts_of(name: str, value: Any) -> list[Any]:
+        def parts_of(value: Any) -> list[Any]:
             is_array = isinstance(value, np.ndarray)
             if is_array and value.ndim > 1:
                 value = value[(None,) * missing]
             real = as_stored(value) if is_array else value.real
             return [real, value.imag] if problem.is_complex else [real]
 
-        return {name: parts_of(name, value) for name, value in named_operands(operands).items()}
+        named = named_operands(operands)
+        return {name: parts_of(value) for name, value in named.items()} | {"k": [operands.k]}
 
     def _workspace_bytes(self, operands: Operands) -> int:
         if self.schedule.split_k == 1:
@@ -218,12 +219,13 @@ class Plan:
 
 
 def _dtypes(operands: Operands) -> dict[str, str]:
-    return {
-        "out" if name == "d" else name: f"an array of {value.dtype}"
-        if isinstance(value, np.ndarray)
-        else "a number"
-        for name, value in named_operands(operands).items()
-    }
+    def kind(name: str, value: Any) -> str:
+        if name in operands.formats:
+            return f"{operands.formats[name]} in {value.dtype}"
+        return f"an array of {value.dtype}" if isinstance(value, np.ndarray) else "a number"
+
+    named = named_operands(operands).items()
+    return {"out" if name == "d" else name: kind(name, value) for name, value in named}
 
 
 def _workspace(workspace: Any, size: int, operands: Operands) -> Array:

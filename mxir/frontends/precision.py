@@ -9,6 +9,7 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy the names of its types)
 import numpy as np
 
 from mxir.dialects.errors import Error
+from mxir.frontends.quantised import Format
 
 DType = np.dtype[Any]
 
@@ -66,17 +67,15 @@ def short_name(dtype: DType) -> str:
 
 
 def choose_types(
-    a: DType, b: DType, c: DType | None, bias: DType | None, result: Any, compute: Any
+    a: DType | Format,
+    b: DType | Format,
+    c: DType | None,
+    bias: DType | None,
+    result: Any,
+    compute: Any,
 ) -> tuple[DType, DType]:
     """The types of the sums and of the result. `result` and `compute` are wishes, or `None`."""
-    families = []
-    for name, dtype in (("a", a), ("b", b)):
-        _require(name, dtype, tuple(x for family in _FAMILIES for x in family.inputs))
-        families += [family for family in _FAMILIES if dtype.name in family.inputs]
-    family = families[0]
-    if family != families[1]:
-        raise Error(f"cannot multiply {a} by {b}; convert one of them to the other's type")
-
+    family = _family(a, b)
     sums = np.dtype(family.sums[0]) if compute is None else dtype_named(compute)
     if result is None:
         result = c if c is not None else family.default_result or a
@@ -87,8 +86,41 @@ def choose_types(
         ("the result", dtype_named(result), family.results),
     ):
         if given is not None:
-            _require(f"with {a} operands, {name}", given, allowed)
+            _require(
+                f"with {'quantised' if isinstance(a, Format) else a} operands, {name}",
+                given,
+                allowed,
+            )
     return sums, dtype_named(result)
+
+
+def _family(a: DType | Format, b: DType | Format) -> _Family:
+    plain = {name: x for name, x in (("a", a), ("b", b)) if not isinstance(x, Format)}
+    formats = [x for x in (a, b) if isinstance(x, Format)]
+    if formats:
+        is_mx = all(format_.is_mx for format_ in formats)
+        if not plain and not is_mx:
+            raise Error("an NBitsTensor can only be multiplied with an array of floats")
+        for name, dtype in plain.items():
+            _require(
+                f"beside a quantised operand, {name}",
+                dtype,
+                (*_REAL_RESULTS[:3], *_FP8[: 2 * is_mx]),
+            )
+        is_f32 = is_mx and ("a" not in plain or plain["a"].itemsize == 1)
+        return _Family(
+            (),
+            ("float32",),
+            _REAL_RESULTS,
+            "float32" if is_f32 else next(iter(plain.values())).name,
+        )
+    families = []
+    for name, dtype in plain.items():
+        _require(name, dtype, tuple(x for family in _FAMILIES for x in family.inputs))
+        families += [family for family in _FAMILIES if dtype.name in family.inputs]
+    if families[0] != families[1]:
+        raise Error(f"cannot multiply {a} by {b}; convert one of them to the other's type")
+    return families[0]
 
 
 def _require(what: str, dtype: DType, allowed: tuple[str, ...]) -> None:

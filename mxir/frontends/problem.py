@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,14 @@ from mxir.dialects.targets import Target
 from mxir.dialects.types import ACCESS_BITS, ArrayType, Global
 from mxir.frontends.operands import Array, Operands
 from mxir.frontends.precision import DType
+from mxir.frontends.quantised import Format
 from mxir.lowering.heuristics import Workload
-from mxir.lowering.multiplier import Multiplier, multiplier_for
+from mxir.lowering.multiplier import Factor, Multiplier, multiplier_for
 
 PRODUCT_OPERANDS = ("a", "b")
 SCALARS = ("alpha", "beta")
+
+_K_AXES = {"a": -1, "b": -2}
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,9 @@ class Problem:
 
     target: Target
     parameters: tuple[tuple[str, ArrayType | Element], ...]  # by name, in the kernel's order
-    a: Element  # these differ from the arrays' where a 4-bit number takes a byte
+    a: Element  # of the values that are multiplied, which the arrays may hold in another form
     b: Element
+    formats: tuple[Format | None, Format | None]
     accumulator: Element
     epilogue: Element
     is_complex: bool
@@ -36,8 +40,16 @@ class Problem:
     conjugated: tuple[bool, bool]
 
     @property
+    def factors(self) -> list[Factor]:
+        sides = zip((self.a, self.b), self.formats, strict=True)
+        return [
+            Factor(x.code, is_mx=True) if x and x.is_mx else Factor(element) for element, x in sides
+        ]
+
+    @property
     def multiplier(self) -> Multiplier:
-        return multiplier_for(self.a, self.b, self.accumulator, self.target)
+        a, b = self.factors
+        return multiplier_for(a, b, self.accumulator, self.target)
 
     def array(self, name: str) -> ArrayType:
         type_ = dict(self.parameters)[name]
@@ -45,33 +57,41 @@ class Problem:
         return type_
 
     def workload(self, operands: Operands) -> Workload:
-        arrays = [self.array(name) for name in PRODUCT_OPERANDS]
         return Workload(
             batch=operands.batch,
             m=operands.m,
             n=operands.n,
             k=operands.k,
             multiplier=self.multiplier,
-            stored_bits=max(array.element.bits for array in arrays),
+            stored_bits=max(self.array(name).element.bits for name in PRODUCT_OPERANDS),
             products=4 if self.is_complex else 1,
-            has_wide_loads=all(self._has_wide_loads(array) for array in arrays),
+            has_wide_loads=all(map(self._has_wide_loads, PRODUCT_OPERANDS, self.formats)),
+            is_quantised=any(self.formats),
+            is_weight_only=list(operands.formats) == ["b"],
         )
 
-    def _has_wide_loads(self, array: ArrayType) -> bool:
+    def _has_wide_loads(self, name: str, format_: Format | None) -> bool:
+        array = self.array(name)
         alignment = max(array.promises.align, array.element.bits // 8)
-        is_aligned = alignment >= self.target.wide_access_alignment
-        return is_aligned and array.is_compact and array.contiguous_axis is not None
+        if alignment < self.target.wide_access_alignment or not array.is_compact:
+            return False
+        if format_ is None:
+            return array.contiguous_axis is not None
+        is_gathered = f"{name}.g_idx" in dict(self.parameters) or (
+            format_.packed_along and array.element != format_.code
+        )
+        return not is_gathered and array.strides[_K_AXES[name]] == 1
 
     def notes(self) -> tuple[str, ...]:
         """Whatever the kernel does in place of an instruction that the chip lacks."""
-        how, lack = (
-            self.multiplier,
-            f"{self.target.name} has no matrix instruction for {self.a} x {self.b}",
-        )
+        how, (a, b) = self.multiplier, self.factors
+        lack = f"{self.target.name} has no matrix instruction for {a} x {b}, so the kernel"
         if not how.uses_matrix_cores:
-            return (f"{lack}, so the kernel uses vector FMAs",)
-        if (how.a, how.b) != (self.a, self.b):
-            return (f"{lack}, so the kernel widens them exactly to {how.a} x {how.b}",)
+            return (f"{lack} uses vector FMAs",)
+        if how.scales_sums:
+            return (f"{lack} multiplies {how.a} x {how.b} and scales the sum of each block",)
+        if [Factor(how.a), Factor(how.b)] != [a, b]:
+            return (f"{lack} widens them exactly to {how.a} x {how.b}",)
         return ()
 
 
@@ -80,45 +100,76 @@ def real_element(dtype: DType) -> Element:
 
 
 def as_stored(array: Array) -> Array:
-    """The real part of a complex array, and the bytes of one that holds a nibble in each."""
-    return array.view(np.int8) if array.dtype.name in ("int4", "uint4") else array.real
+    """The real part of a complex array, and the bytes of one whose elements do not fill them."""
+    return array.view(np.int8) if real_element(array.dtype).bits < 8 else array.real
 
 
 def named_operands(operands: Operands) -> dict[str, Any]:
     """The arrays and numbers that the kernels take."""
     names = (*PRODUCT_OPERANDS, "c", "bias", "d", "alpha", *["beta"] * (operands.c is not None))
-    return {name: value for name in names if (value := getattr(operands, name)) is not None}
+    named = {name: value for name in names if (value := getattr(operands, name)) is not None}
+    # Codes may go on past K.
+    return named | operands.extras | ({"k": operands.k} if operands.formats else {})
 
 
 def describe(operands: Operands, target: Target) -> Problem:
     named, accumulator = named_operands(operands), real_element(operands.compute)
     added = [real_element(named[name].dtype) for name in ("c", "bias", "d") if name in named]
     epilogue = F64 if F64 in (accumulator, *added) else F32 if accumulator.is_float else I32
-    is_complex = operands.compute.kind == "c"
+    is_complex, options = operands.compute.kind == "c", operands.options
 
     def type_of(name: str, value: Any) -> ArrayType | Element:
-        if name not in SCALARS:
-            return addressing_class(value, target, is_row=name == "bias")
-        return (
-            ArrayType((1,), real_element(value.dtype), (1,))
-            if isinstance(value, np.ndarray)
-            else epilogue
-        )
+        if not isinstance(value, np.ndarray):
+            return I32 if name == "k" else epilogue
+        if name in SCALARS:
+            return ArrayType((1,), real_element(value.dtype), (1,))
+        array = addressing_class(value, target, is_row=name == "bias")
+        if name in operands.extras:  # a lane takes these one at a time
+            return replace(array, promises=Global(compact=array.promises.compact))
+        format_ = operands.formats.get(name)
+        if format_ and format_.packed_along == "k":
+            return _as_packed(array, value, _K_AXES[name], format_.code)
+        return array
 
+    a, b = multiplied_elements(operands)
     return Problem(
         target=target,
         parameters=tuple((name, type_of(name, value)) for name, value in named.items()),
-        a=real_element(operands.a.dtype),
-        b=real_element(operands.b.dtype),
+        a=a,
+        b=b,
+        formats=(operands.formats.get("a"), operands.formats.get("b")),
         accumulator=accumulator,
         epilogue=epilogue,
         is_complex=is_complex,
-        activation=operands.options.activation,
-        conjugated=(
-            is_complex and operands.options.conjugate_a,
-            is_complex and operands.options.conjugate_b,
-        ),
+        activation=options.activation,
+        conjugated=(is_complex and options.conjugate_a, is_complex and options.conjugate_b),
     )
+
+
+def multiplied_elements(operands: Operands) -> list[Element]:
+    """MX values are exact in f32. Integer codes become floats of the other operand's type."""
+    elements = {
+        name: F32 if name in operands.formats else real_element(getattr(operands, name).dtype)
+        for name in PRODUCT_OPERANDS
+    }
+    for name, format_ in operands.formats.items():
+        if not format_.is_mx:
+            other = elements["a" if name == "b" else "b"]
+            return [format_.narrowed or other if other == F32 else other] * 2
+    return list(elements.values())
+
+
+def _as_packed(bytes_: ArrayType, array: Array, k_axis: int, code: Element) -> ArrayType:
+    """As an array of codes, if those can be loaded in runs. Otherwise each is gathered from bytes."""
+    count, size = code.per_bytes
+    run = code.fitting(ACCESS_BITS)
+    has_runs = bytes_.promises.align > 1 and 8 * array.shape[k_axis] % (run * code.bits) == 0
+    is_whole = all(stride % size == 0 for stride in array.strides if stride != 1)
+    if bytes_.strides[k_axis] != 1 or not is_whole or not (has_runs or size == 1):
+        return bytes_
+    is_near = is_compact(array, bytes_.matrix_axes, code.bits)
+    promises = Global(bytes_.promises.align, run if has_runs else count, is_near)
+    return replace(bytes_, element=code, promises=promises)
 
 
 def addressing_class(array: Array, target: Target, is_row: bool = False) -> ArrayType:

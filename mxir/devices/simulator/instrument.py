@@ -108,6 +108,13 @@ def _bytes_of(type_: ir.Type) -> int:
     return -(-count * scalar.width // 8)
 
 
+def _dot2(x: ir.Value, y: ir.Value, total: ir.Value) -> ir.Value:
+    """`v_dot2_f32_f16`. The products are exact in f32."""
+    products = llvm.fmul(*(llvm.fpext(to_type("vector<2xf32>"), pair) for pair in (x, y)))
+    first, second = (llvm.extractelement(products, _constant(to_type("i32"), i)) for i in (0, 1))
+    return llvm.fadd(llvm.fadd(first, second), total)
+
+
 def _adopt_body(entry: ir.Operation, kernel: ir.Operation) -> ir.Value:
     """Move the kernel's blocks into `entry`, after one that loads the arguments. Gives the lane."""
     pointer = to_type("!llvm.ptr")
@@ -194,6 +201,8 @@ class _Rewriter:
         if name == "llvm.amdgcn.perm":
             call = llvm.CallOp(op.results[0].type, operands, [], [], callee="mxsim_select_bytes")
             return list(call.results)
+        if name == "llvm.amdgcn.fdot2":
+            return [_dot2(*operands[:3])]
         if wmma := _WMMA.match(name):
             return self._wmma(op, *wmma.groups())
         raise Error("is not known to the simulator")

@@ -1,0 +1,47 @@
+"""The verifier's table of rules, and checks that several rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from mlir import ir
+
+from mxir.dialects.attributes import element_of, is_tile, shape_of
+from mxir.dialects.errors import Error
+from mxir.dialects.types import shape_text
+
+Rule = Callable[[ir.Operation], None]
+RULES: dict[str, Rule] = {}
+
+
+def verifies(*names: str) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+def require_only_attributes(op: ir.Operation, *known: str) -> None:
+    # A misspelt attribute would otherwise be ignored. Names with a prefix belong to others.
+    for name in op.attributes:
+        if "." not in name and name not in known:
+            raise Error(f"has no attribute '{name}'")
+
+
+def require_same_element(first: ir.Type, second: ir.Type) -> None:
+    if element_of(first) != element_of(second):
+        raise Error(f"cannot change the element type, {element_of(first)}, to {element_of(second)}")
+
+
+def whole_operand(type_: ir.Type) -> tuple[int | None, ...]:
+    if is_tile(type_) or len(shape_of(type_)) < 2:
+        raise Error(f"needs a matrix, or a batch of them, with no encoding, not {type_}")
+    element_of(type_)
+    return shape_of(type_)
+
+
+def require_product_shapes(*shapes: tuple[int | None, ...]) -> None:
+    a, b, d = shapes
+    if (a[:-1], a[-1], b[:-2], b[-1]) != (d[:-1], b[-2], d[:-2], d[-1]):
+        raise Error(f"cannot multiply {shape_text(a)} by {shape_text(b)} into {shape_text(d)}")

@@ -1,0 +1,129 @@
+"""The rules of the dots, which also say which instruction each one issues."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from mlir import ir
+
+from mxir.dialects.attributes import element_of, tile_type
+from mxir.dialects.elements import BF16, E8M0, F16, F32, F64, MX_CODES
+from mxir.dialects.encodings import DotOperand, Wmma
+from mxir.dialects.errors import Error
+from mxir.dialects.instructions import Instruction, instructions_for
+from mxir.dialects.rules import require_only_attributes, require_product_shapes, verifies
+from mxir.dialects.types import TileType, shape_text
+
+MAX_INSTRUCTIONS_PER_DOT = 4096
+
+
+@verifies("mx.dot")
+def _dot(op: ir.Operation) -> None:
+    a, b, c, d = (tile_type(value.type) for value in (*op.operands, *op.results))
+    require_only_attributes(op)
+    if c != d:
+        raise Error("needs its accumulator and its result to have one type")
+    _require_multipliable(a, b, c)
+
+
+@verifies("mx.scaled_dot")
+def _scaled_dot(op: ir.Operation) -> None:
+    a, b, c = (tile_type(value.type) for value in op.operands[:3])
+    require_only_attributes(op)
+    if not isinstance(c.encoding, Wmma) or c.element != F32 or len(c.shape) != 2:
+        raise Error("needs an f32 accumulator of rank 2 with a #mx.wmma encoding")
+    _require_multipliable(*scaled_dot_operands(a, b, c), c)
+    m, n = c.shape
+    for name, scales, shape in (
+        ("A", op.operands[3].type, (m, 1)),
+        ("B", op.operands[4].type, (1, n)),
+    ):
+        element = element_of(scales)
+        is_tile = isinstance(scales, ir.ShapedType)
+        if element not in (F32, E8M0) or (
+            is_tile and tile_type(scales) != TileType(shape, element, c.encoding)
+        ):
+            raise Error(
+                f"needs the scales of {name} to be f32 or f8E8M0FNU, as a scalar or as a "
+                f"{shape_text(shape)} tile in the encoding of C"
+            )
+
+
+def scaled_dot_operands(a: TileType, b: TileType, c: TileType) -> tuple[TileType, TileType]:
+    """The types in which a scaled dot multiplies: its own if the chip can, else 16-bit ones."""
+    assert isinstance(c.encoding, Wmma)
+    if instructions_for(c.encoding.version, a.element, b.element, F32):
+        return a, b
+    wide = BF16 if BF16 in (a.element, b.element) else F16
+    first, second = (replace(x, element=wide) if x.element in MX_CODES else x for x in (a, b))
+    return first, second
+
+
+def _require_multipliable(a: TileType, b: TileType, c: TileType) -> None:
+    if isinstance(c.encoding, DotOperand):
+        raise Error("needs a #mx.wmma or #mx.blocked encoding on its accumulator")
+    for index, operand in enumerate((a, b)):
+        encoding = operand.encoding
+        if not isinstance(encoding, DotOperand) or encoding.index != index:
+            raise Error(f"needs a #mx.dot_operand encoding with index = {index} on {'AB'[index]}")
+        if encoding.parent != c.encoding:
+            raise Error(f"needs the parent of {'AB'[index]}'s encoding to be that of C")
+    require_product_shapes(a.shape, b.shape, c.shape)
+    if isinstance(c.encoding, Wmma):
+        instruction = instruction_for_dot(a, b, c)
+        a_run, b_run = a.layout.run_length(-1), b.layout.run_length(-2)
+        if a_run != b_run:
+            raise Error(f"has k_width {a_run} on A but {b_run} on B")
+        count = (
+            c.layout.register_count // instruction.d.register_count * a.shape[-1] // instruction.k
+        )
+    elif a.element == b.element == c.element and c.element in (F32, F64):
+        count = c.layout.register_count * a.shape[-1]
+    else:
+        raise Error("uses vector FMAs under a #mx.blocked encoding, so it needs all f32 or all f64")
+    if count > MAX_INSTRUCTIONS_PER_DOT:
+        raise Error(
+            f"would take {count} instructions, and the limit is {MAX_INSTRUCTIONS_PER_DOT}; "
+            "use a loop"
+        )
+
+
+@verifies("mx.partial_dot")
+def _partial_dot(op: ir.Operation) -> None:
+    row, matrix, sums = (tile_type(value.type) for value in (*op.operands, *op.results))
+    require_only_attributes(op)
+    if sums.element != F32 or not {row.element, matrix.element} <= {F16, BF16, F32}:
+        raise Error("needs f16, bf16 or f32 operands, and an f32 result")
+    k, n = matrix.shape[0], matrix.shape[-1]
+    if len(matrix.shape) != 2 or row.shape != (1, k) or sums.shape[1:] != (n,) or sums.shape[0] > k:
+        shapes = (shape_text(tile.shape) for tile in (row, matrix, sums))
+        raise Error("cannot multiply {} by {} into the partial sums {}".format(*shapes))
+    run = k // sums.shape[0]
+    if (
+        run > matrix.layout.run_length(0)
+        or row.layout.transposed().threads != matrix.layout.coarsened(1, n).threads
+        or sums.layout.threads != matrix.layout.coarsened(0, run).threads
+    ):
+        raise Error("needs each lane to hold all the operands of its own sums")
+
+
+def instruction_for_dot(a: TileType, b: TileType, c: TileType) -> Instruction:
+    """The instruction that a dot of these tiles issues."""
+    parent = c.encoding
+    assert isinstance(parent, Wmma)
+    first, second = (b, a) if parent.transposed else (a, b)
+    rows = instructions_for(parent.version, first.element, second.element, c.element)
+    rows = [row for row in rows if parent.instr_shape in (None, row.shape)]
+    if not rows:
+        shape = f"{shape_text(parent.instr_shape)} " if parent.instr_shape else ""
+        raise Error(
+            f"has no {shape}instruction for {a.element} x {b.element} into {c.element} "
+            f"on WMMA version {parent.version}"
+        )
+    problem = (*c.shape[-2:], a.shape[-1])
+    for row in rows:
+        if all(size % step == 0 for size, step in zip(problem, row.shape, strict=True)):
+            return row
+    smallest = min((row.shape for row in rows), key=math.prod)
+    raise Error(f"is {shape_text(problem)}, less than its instruction's {shape_text(smallest)}")

@@ -1,0 +1,101 @@
+"""The rules of `mx.dequantize`, and of the ops that fetch its operands."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from mxir.dialects.attributes import attribute_of, element_of, is_tile, tile_type
+from mxir.dialects.elements import BF16, E8M0, F16, F32, I8, I32, INTEGER_CODES, MX_CODES, U8
+from mxir.dialects.encodings import Blocked, require_powers_of_two
+from mxir.dialects.errors import Error
+from mxir.dialects.rules import (
+    require_only_attributes,
+    require_same_element,
+    verifies,
+    whole_operand,
+)
+from mxir.dialects.types import TileType
+
+_FLOATS = (F16, BF16, F32)
+
+
+def _axis(op: ir.Operation) -> int:
+    axis = attribute_of(op, "axis")
+    if type(axis) is not int or axis not in (-2, -1):
+        raise Error("needs 'axis' to be -2 or -1")
+    return axis
+
+
+def _require_whole_operands(op: ir.Operation) -> None:
+    shaped = (v.type for v in (*op.operands, *op.results) if isinstance(v.type, ir.ShapedType))
+    if len({len(whole_operand(type_)) for type_ in shaped}) != 1:
+        raise Error("needs operands of one rank")
+
+
+@verifies("mx.unpack")
+def _unpack(op: ir.Operation) -> None:
+    require_only_attributes(op, "axis")
+    _axis(op)
+    _require_whole_operands(op)
+    if element_of(op.operands[0].type) not in (I8, U8) or element_of(
+        op.results[0].type
+    ).bits not in (2, 4, 6):
+        raise Error("turns bytes into elements of 2, 4 or 6 bits")
+
+
+@verifies("mx.take")
+def _take(op: ir.Operation) -> None:
+    require_only_attributes(op, "axis")
+    _axis(op)
+    _require_whole_operands(op)
+    require_same_element(op.operands[0].type, op.results[0].type)
+    if element_of(op.operands[1].type) != I32:
+        raise Error("needs i32 indices")
+
+
+@verifies("mx.dequantize")
+def _dequantize(op: ir.Operation) -> None:
+    code, scale, *zero_point = (element_of(value.type) for value in op.operands)
+    axis, is_interleaved = _axis(op), attribute_of(op, "interleaved", False)
+    if code not in (*INTEGER_CODES, *MX_CODES):
+        raise Error(f"cannot take codes of {code}")
+    if scale not in (*_FLOATS, E8M0) or element_of(op.results[0].type) not in _FLOATS:
+        raise Error(
+            "needs its scales and its result to be f16, bf16 or f32; scales may be f8E8M0FNU"
+        )
+    if (zero_point or is_interleaved) and code not in INTEGER_CODES:
+        raise Error("has zero points or interleaving, which only unsigned codes can have")
+    if zero_point and zero_point[0] not in (*_FLOATS, *INTEGER_CODES, I32):
+        raise Error(f"cannot take zero points of {zero_point[0]}")
+    if type(is_interleaved) is not bool:
+        raise Error("needs 'interleaved' to be true or false")
+
+    if not is_tile(op.operands[0].type):
+        require_only_attributes(op, "axis", "block", "interleaved")
+        _require_whole_operands(op)
+        if type(block := attribute_of(op, "block")) is not int:
+            raise Error("needs 'block', the number of codes that share a scale")
+        require_powers_of_two("block", (block,))
+        return
+    require_only_attributes(op, "axis", "interleaved")
+    codes, values = tile_type(op.operands[0].type), tile_type(op.results[0].type)
+    if (
+        len(codes.shape) != 2
+        or not isinstance(codes.encoding, Blocked)
+        or codes.layout != values.layout
+    ):
+        raise Error("needs its codes and its result in one #mx.blocked layout of rank 2")
+    if is_interleaved and codes.layout.run_length(axis) * code.bits < 32:
+        raise Error("needs each lane to hold whole dwords of interleaved codes")
+    for shared in list(op.operands)[1:]:
+        if isinstance(shared.type, ir.ShapedType) and not _serves(
+            tile_type(shared.type), codes, axis
+        ):
+            raise Error("needs each lane to hold the scales and zero points of its own codes")
+
+
+def _serves(shared: TileType, codes: TileType, axis: int) -> bool:
+    if len(shared.shape) != 2 or shared.shape[axis] > codes.shape[axis]:
+        return False
+    needed = codes.layout.coarsened(axis, codes.shape[axis] // shared.shape[axis])
+    return (shared.shape, shared.layout.threads) == (needed.shape, needed.threads)

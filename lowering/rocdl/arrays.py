@@ -1,0 +1,108 @@
+"""An array as a kernel gets it: an address, sizes and strides."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import mlir.dialects.llvm as llvm
+from mlir import ir
+
+from mxir.dialects import ops
+from mxir.dialects.attributes import to_type
+from mxir.dialects.bindings import producer
+from mxir.dialects.errors import Error
+from mxir.dialects.expr import Expr, constant
+from mxir.dialects.layout import log2
+from mxir.dialects.types import ArrayType
+from mxir.lowering.rocdl.converter import Converter, lowers
+from mxir.lowering.rocdl.registers import lane_type
+
+_POINTER = "!llvm.ptr<1>"
+_DYNAMIC_INDEX = -(2**31)
+
+
+def argument_types(array: ArrayType) -> list[ir.Type]:
+    names = [_POINTER] + ["i32"] * array.shape.count(None) + ["i64"] * array.strides.count(None)
+    return [to_type(name) for name in names]
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    type: ArrayType
+    argument: int
+    address: ir.Value
+    sizes: list[Expr]
+    strides: list[Expr]
+    enabled: Expr | None = None
+
+    @classmethod
+    def from_arguments(cls, type_: ArrayType, number: int, arguments: Iterator[ir.Value]) -> Array:
+        def values(constants: Sequence[int | None], name: str) -> list[Expr]:
+            return [Expr(next(arguments)) if c is None else Expr.of(name, c) for c in constants]
+
+        address = next(arguments)
+        return cls(type_, number, address, values(type_.shape, "i32"), values(type_.strides, "i64"))
+
+    def bytes_of(self, elements: Expr) -> Expr:
+        count, size = self.type.element.per_bytes
+        # Only the 64-bit offsets can be negative.
+        shift = "arith.shrsi" if elements.type == to_type("i64") else "arith.shrui"
+        return (elements.apply(shift, log2(count)) if count > 1 else elements) * size
+
+    def address_of(self, indices: Sequence[Expr]) -> ir.Value:
+        """Where the part of the array with these leading indices starts."""
+        terms = [widened(i) * stride for i, stride in zip(indices, self.strides, strict=False)]
+        return advance(self.address, self.bytes_of(total(terms))) if terms else self.address
+
+
+def widened(index: Expr) -> Expr:
+    return index.cast("arith.extui", "i64")
+
+
+def total(terms: Iterable[Expr]) -> Expr:
+    return functools.reduce(operator.add, terms)
+
+
+def all_of(conditions: Iterable[Expr | None]) -> Expr | None:
+    present = [condition for condition in conditions if condition is not None]
+    return functools.reduce(operator.and_, present) if present else None
+
+
+def advance(pointer: ir.Value, offset: Expr | int) -> ir.Value:
+    """`pointer` plus a number of bytes."""
+    dynamic, raw = ([offset.value], _DYNAMIC_INDEX) if isinstance(offset, Expr) else ([], offset)
+    flags = ir.IntegerAttr.get(to_type("i32"), 0)
+    return llvm.GEPOp(pointer.type, pointer, dynamic, [raw], to_type("i8"), flags).result
+
+
+@lowers("mx.guard")
+def _guard(converter: Converter, op: ir.Operation, array: Array, condition: ir.Value) -> Array:
+    return replace(array, enabled=all_of([array.enabled, Expr(condition)]))
+
+
+@lowers("memref.dim")
+def _size(converter: Converter, op: ir.Operation, array: object, _: ir.Value) -> ir.Value:
+    axis = producer(op.operands[1], "arith.constant")
+    number = ir.IntegerAttr(axis.attributes["value"]).value if axis else -1
+    if not isinstance(array, Array) or not 0 <= number < len(array.sizes):
+        raise Error("needs an array and a constant number of one of its axes")
+    size = array.sizes[number]
+    return (size if array.enabled is None else size.where(array.enabled, 0)).value
+
+
+@lowers("memref.load")
+def _load_scalar(converter: Converter, op: ir.Operation, array: object, *at: ir.Value) -> ir.Value:
+    if not isinstance(array, Array) or array.type.element.bits < 8:
+        raise Error("needs an array whose elements are whole bytes")
+    type_ = lane_type(array.type.element)
+
+    def load() -> list[ir.Value]:
+        address = array.address_of([Expr(index) for index in at])
+        return [llvm.load(type_, address, alignment=array.type.element.bits // 8)]
+
+    return (
+        load() if array.enabled is None else ops.when(array.enabled, load, [constant(type_, 0)])
+    )[0]

@@ -1,0 +1,176 @@
+"""From the codes of quantised numbers to their exact values, a dword of codes at a time.
+
+Every code fits an f16, and two f16 share an instruction. The results come in whichever order of
+registers is cheapest; whoever takes them in another pays one `v_perm` for each dword.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from mlir import ir
+
+from mxir.dialects import ops
+from mxir.dialects.attributes import to_type
+from mxir.dialects.elements import BF16, E2M1, E4M3, E5M2, F16, F32, I8, Element
+from mxir.dialects.expr import Expr
+from mxir.dialects.layout import log2
+from mxir.lowering.rocdl import small_floats
+from mxir.lowering.rocdl.registers import (
+    Group,
+    Registers,
+    bitcast,
+    bits_of,
+    dword_of,
+    from_scalars,
+    select_bytes,
+    vector_of,
+)
+
+Pairs = Iterator[tuple[Group, Expr]]  # of two registers, as vector<2xf16>
+Table = tuple[ir.Value, ir.Value]  # eight bytes, the first four first
+
+_E2M1_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
+_E2M1_MAGNITUDES_IN_FP8 = {E4M3: (0x3C383000, 0x4C484440), E5M2: (0x3E3C3800, 0x46444240)}
+
+_F16_1024 = 0x6400  # its last place is 1, so its mantissa takes a whole number as it is
+
+
+def _dwords(codes: Registers) -> Iterator[tuple[Group, Expr]]:
+    """The registers in each dword, and the dword. A lane with too few to fill one repeats them."""
+    count = 32 // bits_of(codes.element)
+    for group in codes.layout.groups(codes.layout.registers[: log2(count)]):
+        filled = group * (count // len(group))
+        yield filled, Expr(bitcast(codes.take(filled), to_type("i32")))
+
+
+def _halves(dword: Expr) -> Expr:
+    return Expr(bitcast(dword.value, vector_of(2, "f16")))
+
+
+def _registers(codes: Registers, pairs: Pairs) -> Registers:
+    return Registers(codes.layout, ((pair, values.value) for pair, values in pairs))
+
+
+def centred_integers(
+    codes: Registers, zero_points: Callable[[Group], Expr], is_interleaved: bool = False
+) -> Registers:
+    """Unsigned codes less their whole zero points, as f16.
+
+    A code in each half of a dword is ORed into 1024.0 where it lies, and one FMA takes away the
+    1024, the shift and the zero point. Interleaving makes those two codes neighbours.
+    """
+    bits = bits_of(codes.element)
+    per_half = 16 // bits
+
+    def pairs() -> Pairs:
+        for group, dword in _dwords(codes):
+            low_and_high_bytes = dword, dword >> 8
+            for place in range(per_half):
+                byte, shift = divmod(place * bits, 8)
+                pair = group[2 * place :][:2] if is_interleaved else group[place::per_half]
+                mask = ((1 << bits) - 1 << shift) * 0x10001
+                biased = _halves(low_and_high_bytes[byte] & mask | _F16_1024 * 0x10001)
+                excess = -(1024 >> shift) - zero_points(pair)
+                yield pair, biased.apply("math.fma", 2.0**-shift, excess)
+
+    return _registers(codes, pairs())
+
+
+def in_f16(codes: Registers, element: Element) -> Registers:
+    """The values of MX codes."""
+    if element == I8:
+        unsigned = codes.map(lambda vector: (Expr(vector) ^ 0x80).value)
+        centred = centred_integers(unsigned, lambda _: Expr.of(vector_of(2, "f16"), 128))
+        return centred.map(lambda vector: (Expr(vector) * 2.0**-6).value)
+    if element == E2M1:
+        return in_f16(_e2m1_as_fp8(codes, E5M2), E5M2)
+    if element.bits != 8:
+        return codes.map(lambda vector: small_floats.widen(Expr(vector), element, F16).value)
+    from_high_bytes = _e5m2_pair if element == E5M2 else _e4m3_pair
+    return _registers(
+        codes,
+        (
+            (pair, from_high_bytes(moved))
+            for group, dword in _dwords(codes)
+            for pair, moved in ((group[0::2], dword << 8), (group[1::2], dword))
+        ),
+    )
+
+
+def _e5m2_pair(high_bytes: Expr) -> Expr:
+    return _halves(high_bytes & 0xFF00FF00)
+
+
+def _e4m3_pair(high_bytes: Expr) -> Expr:
+    # A signed shift leaves the sign where it is, and moves the rest into f16's wider exponent.
+    shifted = Expr(bitcast(high_bytes.value, vector_of(2, "i16"))).apply("arith.shrsi", 1)
+    moved = Expr(bitcast(shifted.value, high_bytes.type)) & 0xBF80BF80
+    # Only the NaN, all ones, carries into the exponent's top bit.
+    return _halves((moved + 0x00800080) & 0x40004000 | moved) * 2.0**8
+
+
+def _look_up_nibbles(dword: Expr, *tables: Table) -> Iterator[list[ir.Value]]:
+    """For the first four e2m1 codes and then the last four, the bytes that their magnitudes
+    select in each table. Those of the last table get the signs."""
+    even_and_odd = dword.value, (dword >> 4).value
+    for first in (0, 2):
+        nibbles = Expr(dword_of([(x, byte) for byte in (first, first + 1) for x in even_and_odd]))
+        magnitudes = (nibbles & 0x07070707).value
+        *found, last = (select_bytes(high, low, magnitudes) for low, high in tables)
+        yield [*found, (nibbles << 4 & 0x80808080 | Expr(last)).value]
+
+
+def _e2m1_as_fp8(codes: Registers, element: Element) -> Registers:
+    low, high = (Expr.of("i32", dword).value for dword in _E2M1_MAGNITUDES_IN_FP8[element])
+    return Registers(
+        codes.layout,
+        (
+            (group[4 * half :][:4], bitcast(found, vector_of(4, "i8")))
+            for group, dword in _dwords(codes)
+            for half, [found] in enumerate(_look_up_nibbles(dword, (low, high)))
+        ),
+    )
+
+
+def scaled_e2m1_in_bf16(codes: Registers, scale_of: Callable[[int], Expr]) -> Registers:
+    """Scales the eight magnitudes once, and looks the codes up. A dword has one scale."""
+    tables: dict[ir.Value, list[Table]] = {}
+    vectors = []
+    for group, dword in _dwords(codes):
+        scale = scale_of(group[0])
+        if scale.value not in tables:
+            entries = [(scale * x).cast("arith.bitcast", "i32").value for x in _E2M1_MAGNITUDES]
+            tables[scale.value] = [
+                (dword_of([(x, i) for x in entries[:4]]), dword_of([(x, i) for x in entries[4:]]))
+                for i in (2, 3)
+            ]
+        pairs = [
+            dword_of([(x, byte) for byte in (first, first + 1) for x in low_and_high])
+            for low_and_high in _look_up_nibbles(dword, *tables[scale.value])
+            for first in (0, 2)
+        ]
+        vectors.append((group, bitcast(from_scalars(pairs), vector_of(8, "bf16"))))
+    return Registers(codes.layout, vectors)
+
+
+def high_halves(values: Registers) -> Registers:
+    """f32 cut down to bf16."""
+
+    def pair(group: Group) -> ir.Value:
+        bits = (Expr(values.scalar(r)).cast("arith.bitcast", "i32").value for r in group)
+        return bitcast(dword_of([(x, i) for x in bits for i in (2, 3)]), vector_of(2, "bf16"))
+
+    groups = ((group[0], group[-1]) for group in values.layout.groups(values.layout.registers[:1]))
+    return Registers(values.layout, ((group, pair(group)) for group in groups))
+
+
+def widened(codes: Registers, source: Element, result: Element) -> Registers:
+    """MX codes as wider floats."""
+    if source == E2M1 and result in _E2M1_MAGNITUDES_IN_FP8:
+        return _e2m1_as_fp8(codes, result)
+    values = in_f16(codes, source)
+    if result.bits <= 8:
+        return values.map(lambda x: small_floats.narrow(Expr(x), F16, result).value)
+    values = values.map(lambda x: ops.convert(Expr(x), F32 if result == BF16 else result).value)
+    return high_halves(values) if result == BF16 else values

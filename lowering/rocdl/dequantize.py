@@ -1,0 +1,91 @@
+"""`mx.dequantize` on a tile: `(code - zero point) * scale`, rounded once to the result's type."""
+
+from __future__ import annotations
+
+import functools
+
+from mlir import ir
+
+from mxir.dialects import ops
+from mxir.dialects.attributes import attribute_of, element_of
+from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, INTEGER_CODES, Element
+from mxir.dialects.expr import Expr
+from mxir.dialects.layout import Layout
+from mxir.lowering.rocdl import codes, small_floats
+from mxir.lowering.rocdl.converter import Converter, lowers
+from mxir.lowering.rocdl.registers import Group, Registers, from_scalars, vector_of
+
+
+class PerBlock:
+    """Scales or zero points: a scalar, or a tile with one element for each block of another."""
+
+    def __init__(self, held: Registers | ir.Value, type_: ir.Type, served: Layout) -> None:
+        self.element = element_of(type_)
+        self._held, self._served = held, served
+        self._converted = functools.cache(self._convert)
+        self._vector = functools.cache(
+            lambda sources, element: from_scalars([self._converted(x, element) for x in sources])
+        )
+
+    def source_of(self, register: int) -> int:
+        """Which of its own registers serves that one of the other tile."""
+        if not isinstance(self._held, Registers):
+            return 0
+        own, served = self._held.layout, self._served
+        axes = zip(served.register_offsets[register], own.shape, served.shape, strict=True)
+        return own.register_at[tuple(x * blocks // size for x, blocks, size in axes)]
+
+    def scalar(self, register: int, element: Element) -> Expr:
+        return Expr(self._converted(self.source_of(register), element))
+
+    def vector(self, group: Group, element: Element) -> Expr:
+        return Expr(self._vector(tuple(map(self.source_of, group)), element))
+
+    def _convert(self, register: int, element: Element) -> ir.Value:
+        held = self._held
+        value = Expr(held.scalar(register) if isinstance(held, Registers) else held)
+        if self.element == E8M0:
+            return small_floats.widen(value, E8M0, element).value
+        if not self.element.is_float:
+            return value.cast("arith.uitofp", element).value
+        return ops.convert(value, element).value
+
+
+@lowers("mx.dequantize")
+def _dequantize(
+    converter: Converter, op: ir.Operation, held: Registers, *others: Registers | ir.Value
+) -> Registers:
+    code, result = element_of(op.operands[0].type), element_of(op.results[0].type)
+    types = (operand.type for operand in op.operands[1:])
+    scales, *zero_points = (PerBlock(x, t, held.layout) for x, t in zip(others, types, strict=True))
+    whole = [x for x in zero_points if not x.element.is_float]
+    fractional = [x for x in zero_points if x.element.is_float]
+
+    # An MX code times a power of two is exact in bf16.
+    is_exact = code not in INTEGER_CODES and scales.element == E8M0 and result == BF16
+    first_dword = range(min(8, held.layout.register_count))
+    if is_exact and code == E2M1 and len(set(map(scales.source_of, first_dword))) == 1:
+        return codes.scaled_e2m1_in_bf16(held, lambda register: scales.scalar(register, F32))
+
+    def centre(pair: Group) -> Expr:
+        return whole[0].vector(pair, F16) if whole else Expr.of(vector_of(2, "f16"), 0)
+
+    if code in INTEGER_CODES:
+        values = codes.centred_integers(held, centre, attribute_of(op, "interleaved", False))
+    else:
+        values = codes.in_f16(held, code)
+    working = F16 if scales.element == result == F16 and not fractional else F32
+    # A NaN that comes from 16 bits has an empty low half, so rounding needs no test for one.
+    is_cut = result == BF16 and all(x.element.bits <= 16 for x in (scales, *fractional))
+
+    def scaled(group: Group) -> ir.Value:
+        value = ops.convert(Expr(values.take(group)), working)
+        value = value - fractional[0].vector(group, F32) if fractional else value
+        value *= scales.vector(group, working)
+        if is_cut and not is_exact:
+            bits = value.cast("arith.bitcast", "i32")
+            value = (bits + (bits >> 16 & 1) + 0x7FFF).cast("arith.bitcast", F32)
+        return (value if is_cut else ops.convert(value, result)).value
+
+    products = Registers(held.layout, ((group, scaled(group)) for group in values.groups))
+    return codes.high_halves(products) if is_cut else products

@@ -1,0 +1,142 @@
+"""The two ways to reach memory.
+
+A compact array goes through a buffer descriptor that starts at the tile and ends with the matrix.
+A lane's offsets then never change as the tile moves, and hardware clips what would leave the array.
+Any other array gets 64-bit addresses, and relies on masks alone.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import mlir.dialects.llvm as llvm
+from mlir import ir
+
+from mxir.dialects import ops
+from mxir.dialects.attributes import to_type
+from mxir.dialects.expr import Expr, create, emit
+from mxir.dialects.targets import Target
+from mxir.lowering.rocdl.arrays import Array, advance, all_of, total, widened
+from mxir.lowering.rocdl.registers import bits_of
+
+_DESCRIPTOR = "!llvm.ptr<8>"
+_PAST_ANY_BUFFER = 0x8000_0000
+
+
+class Place(NamedTuple):
+    distance: Expr  # in bytes, from the origin
+    mask: Expr | None
+
+
+@dataclass(frozen=True, eq=False)
+class Transport:
+    """Reaches the last axes of an array, from `origin` on."""
+
+    offset_type: ClassVar[str]
+
+    target: Target
+    array: Array
+    batch: Sequence[Expr]  # the indices along the other axes
+    origin: Sequence[Expr]
+    is_valid: Expr | None  # whether the origin lies inside the array, where that is in doubt
+
+    @property
+    def sizes(self) -> list[Expr]:
+        return self.array.sizes[len(self.batch) :]
+
+    @functools.cached_property
+    def strides(self) -> list[Expr]:
+        return [
+            x.cast("arith.trunci", self.offset_type) for x in self.array.strides[len(self.batch) :]
+        ]
+
+    def elements_to(self, indices: Iterable[Expr]) -> Expr:
+        wide = (index.cast("arith.extui", self.offset_type) for index in indices)
+        return total(map(operator.mul, wide, self.strides))
+
+    def load(self, type_: ir.Type, places: Iterable[Place]) -> list[ir.Value]:
+        """Gives zeros where a mask does not hold."""
+        raise NotImplementedError
+
+    def store(self, values: Iterable[ir.Value], places: Iterable[Place]) -> None:
+        raise NotImplementedError
+
+
+class Descriptor(Transport):
+    offset_type = "i32"
+
+    def load(self, type_: ir.Type, places: Iterable[Place]) -> list[ir.Value]:
+        return [emit("rocdl.raw.ptr.buffer.load", self._operands(place), type_) for place in places]
+
+    def store(self, values: Iterable[ir.Value], places: Iterable[Place]) -> None:
+        for value, place in zip(values, places, strict=True):
+            create("rocdl.raw.ptr.buffer.store", [value, *self._operands(place)])
+
+    def _operands(self, place: Place) -> list[ir.Value]:
+        distance, mask = place
+        offset = distance if mask is None else distance.where(mask, _PAST_ANY_BUFFER)
+        return [self._descriptor, offset.value, self._zero, self._zero]
+
+    @functools.cached_property
+    def _zero(self) -> ir.Value:
+        return Expr.of("i32", 0).value
+
+    @functools.cached_property
+    def _descriptor(self) -> ir.Value:
+        is_live = all_of([*(size > 0 for size in self.sizes), self.array.enabled, self.is_valid])
+        assert is_live is not None
+        span = self.elements_to(size - 1 for size in self.sizes) + 1
+        extent = self.array.bytes_of(span).where(is_live, 0)
+        skipped = self.array.bytes_of(self.elements_to(self.origin)).apply("arith.minui", extent)
+        operands = [
+            advance(self.array.address_of(self.batch), widened(skipped)),
+            Expr.of("i16", 0).value,
+            widened(extent - skipped).value,
+            Expr.of("i32", self.target.buffer_flags).value,
+        ]
+        return emit("rocdl.make.buffer.rsrc", operands, to_type(_DESCRIPTOR))
+
+
+class Pointers(Transport):
+    offset_type = "i64"
+
+    def load(self, type_: ir.Type, places: Iterable[Place]) -> list[ir.Value]:
+        corner, zero, wanted = self._corner(), Expr.of(type_, 0), list(places)
+
+        def load_one(distance: Expr, mask: Expr | None) -> ir.Value:
+            # A masked lane reads at the origin, which is there, and drops what it gets.
+            address = advance(corner, distance if mask is None else distance.where(mask, 0))
+            value = Expr(llvm.load(type_, address, alignment=self._alignment(type_)))
+            return (value if mask is None else value.where(mask, zero)).value
+
+        def load_all() -> list[ir.Value]:
+            return [load_one(*place) for place in wanted]
+
+        is_live = all_of([self.array.enabled, self.is_valid])
+        return (
+            load_all()
+            if is_live is None
+            else ops.when(is_live, load_all, [zero.value] * len(wanted))
+        )
+
+    def store(self, values: Iterable[ir.Value], places: Iterable[Place]) -> None:
+        corner, is_live = self._corner(), all_of([self.array.enabled, self.is_valid])
+        for value, (distance, mask) in zip(values, places, strict=True):
+            condition = all_of([is_live, mask])
+            assert condition is not None
+            ops.when(
+                condition, functools.partial(self._store_one, value, advance(corner, distance))
+            )
+
+    def _store_one(self, value: ir.Value, address: ir.Value) -> None:
+        llvm.store(value, address, alignment=self._alignment(value.type))
+
+    def _corner(self) -> ir.Value:
+        return self.array.address_of([*self.batch, *self.origin])
+
+    def _alignment(self, type_: ir.Type) -> int:
+        return min(bits_of(type_) // 8, self.target.wide_access_alignment)

@@ -1,0 +1,84 @@
+"""Tensors in the OCP microscaling (MX) formats: 32 codes along K share a power of two."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from mxir.dialects.elements import E2M1, E2M3, E3M2, E4M3, E5M2, E8M0, I8
+from mxir.dialects.errors import Error
+from mxir.frontends.quantised import Array, Format, Quantised
+from mxir.lowering.multiplier import MX_BLOCK
+from mxir.lowering.schedule import ceil_div
+
+CODES = {"e4m3": E4M3, "e5m2": E5M2, "e2m3": E2M3, "e3m2": E3M2, "e2m1": E2M1, "int8": I8}
+
+_GGUF_BLOCK_BYTES = 1 + MX_BLOCK // 2
+
+
+class MxTensor(Quantised):
+    """`W[..., n, k] = code[..., n, k] * 2 ** (scales[..., n, k // 32] - 127)`.
+
+    data:   uint8 `[..., rows, ceil(K * bits / 8)]`, lowest bits first, or `[..., rows, K / 32, bytes]`
+            by blocks; or `[..., rows, K]` in the format's own type of ml_dtypes, one code a byte.
+    scales: uint8 or float8_e8m0fnu `[..., rows, ceil(K / 32)]`.
+    k:      by default all the codes that `data` holds.
+    """
+
+    def __init__(self, data: Any, scales: Any, format: str, k: int | None = None) -> None:
+        if not isinstance(format, str) or format not in CODES:
+            raise Error(f"unknown MX format {format!r}; choose from {', '.join(CODES)}")
+        code = CODES[format]
+        data, scales = _bytes("data", data, code.dtype), _bytes("scales", scales, E8M0.dtype)
+        is_packed = code.bits < 8 and data.dtype == np.uint8
+        bits = code.bits if is_packed else 8
+        if data.shape == (*scales.shape, MX_BLOCK * bits // 8):
+            data = data.reshape(*scales.shape[:-1], scales.shape[-1] * data.shape[-1])
+
+        k = data.shape[-1] * 8 // bits if k is None else k
+        if (
+            not isinstance(k, numbers.Integral)
+            or k < 0
+            or ceil_div(int(k) * bits, 8) != data.shape[-1]
+        ):
+            raise Error(
+                f"rows of {data.shape[-1]} bytes cannot hold K = {k!r} codes of {bits} bits each"
+            )
+        expected = (*data.shape[:-1], ceil_div(int(k), MX_BLOCK))
+        if scales.shape != expected:
+            raise Error(f"scales must have the shape {expected} for K = {k}, not {scales.shape}")
+
+        self.data, self.scales, self.format, self.k = data, scales, format, int(k)
+        arrays = {
+            "codes": data if is_packed else data.view(code.dtype),
+            "scales": scales.view(E8M0.dtype),
+        }
+        super().__init__(
+            Format(code, MX_BLOCK, "k" if is_packed else None), data.shape[-2], self.k, arrays
+        )
+
+    @classmethod
+    def from_gguf(cls, blocks: Any) -> MxTensor:
+        """Convert GGUF's MXFP4: uint8 `[..., rows, K / 32 * 17]`. The codes are copied."""
+        raw = _bytes("blocks", blocks, "uint8")
+        count, spare = divmod(raw.shape[-1], _GGUF_BLOCK_BYTES)
+        if spare:
+            raise Error(
+                f"a row of GGUF's MXFP4 is made of blocks of 17 bytes, but has {raw.shape[-1]} bytes"
+            )
+        raw = raw.reshape(*raw.shape[:-1], count, _GGUF_BLOCK_BYTES)
+        # After the scale, byte j holds code j in its low half and code j + 16 in its high half.
+        codes = np.concatenate([raw[..., 1:] & 15, raw[..., 1:] >> 4], axis=-1)
+        return cls(codes[..., 0::2] | codes[..., 1::2] << 4, raw[..., 0].copy(), "e2m1")
+
+
+def _bytes(name: str, value: Any, own_dtype: str) -> Array:
+    dtypes = dict.fromkeys(("uint8", own_dtype))
+    if not isinstance(value, np.ndarray) or value.dtype.name not in dtypes:
+        found = value.dtype if isinstance(value, np.ndarray) else type(value).__name__
+        raise Error(f"{name} must be an array of {' or '.join(dtypes)}, not {found}")
+    if value.ndim < 2:
+        raise Error(f"{name} must have rows, but has the shape {value.shape}")
+    return np.asarray(value)

@@ -1,0 +1,129 @@
+"""Weights of 2, 4 or 8 bits, as ONNX's MatMulNBits stores them."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mxir.dialects.elements import BF16, F16, element_named
+from mxir.dialects.errors import Error
+from mxir.dialects.layout import is_power_of_two
+from mxir.dialects.targets import target_named
+from mxir.dialects.types import MAX_SIZE
+from mxir.frontends.quantised import Array, Format, Quantised, interleaving, pack, unpack
+from mxir.lowering.schedule import ceil_div
+
+MAX_BLOCK = 1 << 20
+
+_FLOATS = ("float32", "float16", "bfloat16")
+# Level 4 allows int8 blocks, which have f32's range; f16 does not.
+_NARROWED = (None, None, F16, BF16, BF16)
+_CHUNK_BYTES = 1 << 20
+
+
+class NBitsTensor(Quantised):
+    """`W[n, k] = (q[n, k] - zero_points[n, g]) * scales[n, g]`, with `g = k // block_size` or `g_idx[k]`.
+
+    The arguments are MatMulNBits' inputs and attributes; docs/quantised.md has their shapes.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        scales: Any,
+        zero_points: Any = None,
+        g_idx: Any = None,
+        *,
+        k: int,
+        bits: int = 4,
+        block_size: int = 32,
+        accuracy_level: int = 0,
+    ) -> None:
+        require_layout(bits, block_size)
+        for name, value, limit in (("k", k, MAX_SIZE), ("accuracy_level", accuracy_level, 4)):
+            if not isinstance(value, numbers.Integral) or not 0 <= value <= limit:
+                raise Error(f"{name} must be a whole number from 0 to {limit}, not {value!r}")
+        k, bits, block_size = int(k), int(bits), int(block_size)
+        blocks, blob = ceil_div(k, block_size), block_size * bits // 8
+        self.data = _typed("data", data, ("uint8",))
+        if self.data.shape[1:] != (blocks, blob):
+            raise Error(
+                f"data must have the shape (N, {blocks}, {blob}) for K = {k}, {bits} bits and "
+                f"blocks of {block_size}, not {self.data.shape}"
+            )
+        rows = len(self.data)
+        self.scales = _by_rows("scales", _typed("scales", scales, _FLOATS), rows, blocks)
+        arrays = {"codes": self.data.reshape(rows, blocks * blob), "scales": self.scales}
+
+        self.zero_points = self.g_idx = None
+        if zero_points is not None:
+            given = _typed("zero_points", zero_points, ("uint8", *_FLOATS))
+            length = ceil_div(blocks * bits, 8) if given.dtype == np.uint8 else blocks
+            arrays["zero_points"] = self.zero_points = _by_rows("zero_points", given, rows, length)
+        if g_idx is not None:
+            self.g_idx = _group_indices(g_idx, k, blocks, block_size)
+            arrays["g_idx"] = np.broadcast_to(self.g_idx[:k], (rows, k))
+
+        self.k, self.bits, self.block_size = k, bits, block_size
+        packed_along = "k" if bits < 8 else None
+        format_ = Format(
+            element_named(f"ui{bits}"), block_size, packed_along, narrowed=_NARROWED[accuracy_level]
+        )  # type: ignore[arg-type]
+        super().__init__(format_, rows, k, arrays)
+
+    def repack(self, target: str) -> NBitsTensor:
+        """The same weights, with a copy of `data` in the order that `target` unpacks fastest."""
+        target_named(target)
+        if self._format.is_interleaved:
+            return self
+        dwords = np.array(self.data, order="C").reshape(-1, 4)
+        for start in range(0, len(dwords), _CHUNK_BYTES):
+            chunk = dwords[start : start + _CHUNK_BYTES]
+            chunk[...] = pack(
+                unpack(chunk, self.bits, 32 // self.bits)[:, interleaving(self.bits)], self.bits
+            )
+        twin = copy.copy(self)
+        twin.data = dwords.reshape(self.data.shape)
+        twin._arrays = {**self._arrays, "codes": dwords.reshape(self._arrays["codes"].shape)}
+        twin._format = replace(self._format, is_interleaved=True)
+        return twin
+
+
+def require_layout(bits: object, block_size: object) -> None:
+    if not isinstance(bits, numbers.Integral) or bits not in (2, 4, 8):
+        raise Error(f"bits must be 2, 4 or 8, not {bits!r}")
+    is_whole = isinstance(block_size, numbers.Integral)
+    if not is_whole or not is_power_of_two(size := int(block_size)) or not 16 <= size <= MAX_BLOCK:  # type: ignore[call-overload]
+        raise Error(f"block_size must be a power of two from 16 to 2^20, not {block_size!r}")
+
+
+def _typed(name: str, value: Any, dtypes: tuple[str, ...]) -> Array:
+    if not isinstance(value, np.ndarray) or value.dtype not in map(np.dtype, dtypes):
+        found = value.dtype if isinstance(value, np.ndarray) else type(value).__name__
+        raise Error(f"{name} must be an array of {' or '.join(dtypes)}, not {found}")
+    return np.asarray(value)
+
+
+def _by_rows(name: str, array: Array, rows: int, length: int) -> Array:
+    if array.shape not in ((rows, length), (rows * length,)):
+        raise Error(
+            f"{name} must have the shape {(rows, length)} or {(rows * length,)}, not {array.shape}"
+        )
+    return array.reshape(rows, length)
+
+
+def _group_indices(g_idx: Any, k: int, blocks: int, block_size: int) -> Array:
+    indices = _typed("g_idx", g_idx, ("int32",))
+    if indices.shape not in ((k,), (blocks * block_size,)):
+        raise Error(
+            f"g_idx must have the shape {(k,)} or {(blocks * block_size,)}, not {indices.shape}"
+        )
+    for place in np.flatnonzero((indices < 0) | (indices >= blocks))[:1]:
+        raise Error(
+            f"g_idx must hold values from 0 to {blocks - 1}, but g_idx[{place}] is {indices[place]}"
+        )
+    return indices

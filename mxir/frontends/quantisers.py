@@ -1,0 +1,135 @@
+"""`mxir.quantize`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from mxir.dialects.elements import I8, Element
+from mxir.dialects.errors import Error
+from mxir.frontends.mx import CODES, MxTensor
+from mxir.frontends.nbits import NBitsTensor, require_layout
+from mxir.frontends.quantised import Array, pack
+from mxir.lowering.multiplier import MX_BLOCK
+from mxir.lowering.schedule import ceil_div
+
+_MX_FORMATS = {
+    **{"mxfp8": "e4m3", "mxfp6": "e2m3", "mxfp4": "e2m1", "mxint8": "int8"},
+    **{f"mxfp{code.bits}_{name}": name for name, code in CODES.items() if code.is_float},
+    **{name: name for name, code in CODES.items() if code.is_float},
+}
+_INTEGER_BITS = {"int2": 2, "int4": 4, "int8": 8}
+_CHUNK = 1 << 20  # elements at a time, which keeps the temporaries small
+
+
+def quantize(
+    x: Any,
+    format: str,
+    *,
+    block_size: int = 32,
+    symmetric: bool = True,
+    rounding: str = "floor",
+) -> MxTensor | NBitsTensor:
+    """Quantise `[rows, K]` in blocks along K. docs/quantised.md has the formats and the rules."""
+    if not isinstance(format, str) or format not in {**_MX_FORMATS, **_INTEGER_BITS}:
+        raise Error(
+            f"unknown format {format!r}; choose from {', '.join([*_INTEGER_BITS, *_MX_FORMATS])}"
+        )
+    values, is_mx = np.asarray(x), format in _MX_FORMATS
+    if not np.can_cast(values.dtype, float) or values.ndim < 2 or (values.ndim > 2 and not is_mx):
+        raise Error(
+            f"x must be a matrix of real numbers, not {values.dtype} of the shape {values.shape}"
+        )
+    if not is_mx:
+        if rounding != "floor":
+            raise Error(f"rounding chooses the scales of MX formats, and {format} is none")
+        return _quantize_integers(values, _INTEGER_BITS[format], block_size, symmetric)
+    if (block_size, symmetric) != (MX_BLOCK, True):
+        raise Error(f"{format} is symmetric, and has blocks of {MX_BLOCK}")
+    if rounding not in ("floor", "up"):
+        raise Error(f"rounding must be 'floor' or 'up', not {rounding!r}")
+    name = _MX_FORMATS[format]
+    code, k = CODES[name], values.shape[-1]
+
+    def quantize_rows(blocks: Array) -> list[Array]:
+        codes, scales = _mx_blocks(blocks, code, rounding)
+        return [
+            pack(codes.reshape(len(codes), codes.shape[1] * MX_BLOCK)[:, :k], code.bits),
+            scales,
+        ]
+
+    data, scales = (
+        x.reshape(*values.shape[:-1], x.shape[-1])
+        for x in _by_blocks(values, MX_BLOCK, quantize_rows)
+    )
+    return MxTensor(data, scales, name, k)
+
+
+def _by_blocks(values: Array, block: int, convert: Callable[[Array], list[Array]]) -> list[Array]:
+    """`convert` takes float64 `[rows, blocks, block]`, padded with zeros, and gives arrays by rows."""
+    k = values.shape[-1]
+    rows, count = values.reshape(math.prod(values.shape[:-1]), k), ceil_div(k, block)
+    step = max(1, _CHUNK // max(1, count * block))
+    results = []
+    for start in range(0, max(1, len(rows)), step):
+        chunk = np.pad(rows[start : start + step].astype(float), ((0, 0), (0, count * block - k)))
+        with np.errstate(all="ignore"):
+            results.append(convert(chunk.reshape(len(chunk), count, block)))
+    return [np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+
+def _mx_blocks(blocks: Array, code: Element, rounding: str) -> tuple[Array, Array]:
+    largest = 127 / 64 if code == I8 else float(ml_dtypes.finfo(code.dtype).max)
+    top, top_exponent = math.frexp(largest)
+    size = np.abs(blocks).max(-1)
+    fraction, exponent = np.frexp(size)
+    exponent = exponent - top_exponent + ((fraction > top) if rounding == "up" else 0)
+    exponent = np.clip(
+        np.where(size == 0, -127, np.where(np.isinf(size), 127, exponent)), -127, 127
+    )
+
+    is_nan = np.isnan(size)
+    scaled = np.ldexp(np.where(is_nan[..., None], 0, blocks), -exponent[..., None])
+    if code == I8:
+        codes = np.clip(np.rint(scaled * 64), -128, 127).astype(np.int8)
+    else:
+        # Rounded here, since ml_dtypes would round a float64 twice.
+        limits = ml_dtypes.finfo(code.dtype)
+        step = np.ldexp(1.0, np.maximum(np.frexp(scaled)[1] - 1, limits.minexp) - limits.nmant)
+        codes = np.clip(np.rint(scaled / step) * step, -largest, largest).astype(code.dtype)
+    return codes.view(np.uint8), np.where(is_nan, 0xFF, exponent + 127).astype(np.uint8)
+
+
+def _quantize_integers(values: Array, bits: int, block: int, is_symmetric: bool) -> NBitsTensor:
+    require_layout(bits, block)
+    dtype = values.dtype.name if values.dtype.name in ("float16", "bfloat16") else "float32"
+    top, middle = (1 << bits) - 1, 1 << bits - 1
+
+    def quantize_rows(blocks: Array) -> list[Array]:
+        low, high = blocks.min(-1, initial=0), blocks.max(-1, initial=0)
+        # The value furthest from zero gets the one code that has no mirror image.
+        extreme = np.where(-low > high, low, high)
+        scales = (extreme / -middle if is_symmetric else (high - low) / top).astype(dtype)
+        steps = scales.astype(float)
+        if not np.isfinite(steps).all():
+            raise Error(f"x must be finite, and within the range of {dtype}, to become integers")
+        steps[steps == 0] = math.inf
+        zero_points = (
+            np.full(steps.shape, middle) if is_symmetric else np.clip(np.rint(-low / steps), 0, top)
+        )
+        codes = np.clip(np.rint(blocks / steps[..., None]) + zero_points[..., None], 0, top)
+        return [pack(codes, bits), scales, pack(zero_points, bits)]
+
+    data, scales, zero_points = _by_blocks(values, int(block), quantize_rows)
+    return NBitsTensor(
+        data,
+        scales,
+        None if is_symmetric else zero_points,
+        k=values.shape[1],
+        bits=bits,
+        block_size=block,
+    )
