@@ -23,6 +23,7 @@ from mxir.dialects.targets import Target, target_named
 from mxir.frontends.blas.call import Call, Matrix
 from mxir.frontends.blas.reader import Log, Tally, read_log
 from mxir.frontends.blas.replay import RefusalError, Replayed, replay
+from mxir.frontends.mx import CODES
 from mxir.frontends.precision import short_name
 from mxir.lowering.schedule import Schedule
 from mxir.tools.console import add_target_option, add_toolchain_options, progress
@@ -98,7 +99,7 @@ def _times(numbers: Iterable[int]) -> str:
 
 def _summary(call: Call) -> str:
     """As in `64x32x16 TN f16->f32 batch=4`. What is left out is dense or at its default."""
-    a, b, d = (short_name(matrix.dtype) for matrix in (call.a, call.b, call.d))
+    a, b, d = (_type_name(call, name) for name in "abd")
     letters = [
         "N" if matrix.strides[-2] == 1 else "T" if matrix.strides[-1] == 1 else "S"
         for matrix in (call.a, call.b)
@@ -127,6 +128,13 @@ def _summary(call: Call) -> str:
     if call.d.strides[-2] != 1 and not details.get("d.strides"):
         details["d"] = "T"
     return " ".join(words + [f"{name}={value}" for name, value in details.items() if value])
+
+
+def _type_name(call: Call, name: str) -> str:
+    dtype = call.matrices()[name].dtype
+    if call.is_mx(name):
+        return next(f"mx-{short}" for short, code in CODES.items() if code.dtype == dtype.name)
+    return short_name(dtype)
 
 
 def _scalar(value: complex) -> str:
@@ -210,7 +218,7 @@ def _json_row(row: _Row) -> dict[str, Any]:
         "compute_type": short_name(call.compute),
     }
     for name, matrix in call.matrices().items():
-        problem |= {f"{name}_type": short_name(matrix.dtype), f"{name}_strides": matrix.strides}
+        problem |= {f"{name}_type": _type_name(call, name), f"{name}_strides": matrix.strides}
     check: dict[str, Any] = {"passed": row.passed, "error": row.error}
     if replayed:
         check |= {"sampled": replayed.verdict.is_sample, **dataclasses.asdict(replayed.verdict)}

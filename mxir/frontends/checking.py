@@ -56,7 +56,7 @@ class Verdict:
 
 
 def fill_randomly(array: Array, generator: np.random.Generator) -> None:
-    """Standard normal numbers, or integers from all of the type's range."""
+    """Standard normal numbers, integers from all of the type's range, or MX scales up to 1."""
     with np.nditer(
         array, ["external_loop", "buffered", "zerosize_ok"], ["writeonly"], buffersize=_CHUNK
     ) as chunks:
@@ -65,6 +65,8 @@ def fill_randomly(array: Array, generator: np.random.Generator) -> None:
             if "int" in array.dtype.name:
                 limits = ml_dtypes.iinfo(array.dtype)
                 chunk[...] = generator.integers(limits.min, limits.max, chunk.size, endpoint=True)
+            elif array.dtype == ml_dtypes.float8_e8m0fnu:
+                chunk[...] = 2.0 ** generator.integers(-4, 0, chunk.size, endpoint=True)
             elif array.dtype.kind == "c":
                 chunk[...] = generator.standard_normal(2 * chunk.size).view(np.complex128)
             else:

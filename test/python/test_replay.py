@@ -52,12 +52,12 @@ def facts(call):
 
 def test_every_sample_is_read_or_refused_for_its_feature():
     log = read_log(SAMPLES)
-    assert [tally.lines for tally in log.problems.values()] == [[n] for n in (*range(1, 24), 27)]
+    read_lines = (*range(1, 24), 27, 29, 30, 31)
+    assert [tally.lines for tally in log.problems.values()] == [[n] for n in read_lines]
     assert log.skipped == {
         "--grouped_gemm: a grouped GEMM is not supported": [24],
         "--scaleA 2: vector scaling of A is not supported": [25, 26],
         "--compute_type f32_f16_r is not supported": [28],
-        "--scaleA 3: MX scaling of A is not supported": [29, 30, 31],
     }
 
 
@@ -77,6 +77,9 @@ def test_every_sample_is_read_or_refused_for_its_feature():
         (SAMPLES[20], {"types": "bf16 bf16 bf16 f32", "a": (4096, 1), "d": (1, 16)}),
         (SAMPLES[22], {"activation": "gelu", "bias": (1,), "is_bias_per_row": True}),
         (SAMPLES[26], {"types": "e4m3fnuz e4m3fnuz e4m3fnuz f32"}),
+        (SAMPLES[28], {"b": (12288, 1), "a_scales": (144, 1), "b_scales": (12288, 1)}),
+        (SAMPLES[30], {"a": (128, 1), "a_scales": (4, 1), "b_scales": (1, 4)}),
+        ("hipblaslt-bench -r f8_r --scaleA 1 --scaleB s", {"alpha": 1, "a_scales": None}),
         (BENCH, {"mnk": (200, 300, 400), "a": (416, 1), "b": (1, 400), "alpha": -1}),
         ("rocblas-bench -f gemm_ex -r h -m 8", {"types": "f16 f16 f16 f16", "a": (1, 128)}),
         ("rocblas-bench -f gemm_ex --a_type h --b_type h", {"types": "f16 f16 f32 f32"}),
@@ -106,6 +109,18 @@ def test_what_a_line_means(text, meaning):
         f"user@host:~$ A=1 /opt/rocm/bin/rocblas-bench  {FLAGS} -i 5 -v 1 # fast, -m 7",
         f"root@host:/# {BENCH} 2>&1 | tee out.txt",
         f"[rank 3] 12:00:01 {BENCH} --atomics_not_allowed --solution_index -21\r",
+        *(
+            BENCH.replace(" -k ", f" {redirect} -k ")
+            for redirect in (
+                "> out.txt",
+                ">>out 2>&1 <in",
+                "&> 'my log' 2>&-",
+                "> >(tee log)",
+                "2> \\\n  log",
+                "\\\n>",
+            )
+        ),
+        f"{BENCH}>out && sleep -m 5 &",
         f'  "{BENCH}",',
         f"Run `{BENCH}` to see it.",
         f" 40%|####  | 4/10\r 50%|##### | 5/10{BENCH}\r\n 60%",
@@ -150,7 +165,11 @@ def test_every_form_gives_the_same_problem(text):
         (BENCH.replace("-f", "\u2013f"), "cannot read '\u2013f'"),
         (BENCH.replace("200", "-200"), "-m must lie between"),
         ("hipblaslt-bench --scaleD -m 8", "a scale on D"),
-        ("hipblaslt-bench --a_type f4_r", "--a_type f4_r is not supported"),
+        ("hipblaslt-bench --a_type f4_r", "A needs --scaleA 3"),
+        ("hipblaslt-bench --scaleB 3", "--scaleB 3 needs one of the types"),
+        ("hipblaslt-bench -r f8_r --scaleA 1001", "swizzled MX scaling of A"),
+        ("hipblaslt-bench -r f8_r --scaleB 4", "--scaleB 4: this scaling of B"),
+        (SAMPLES[30].replace("ColSize 32", "ColSize 16"), "--scaleBBlockColSize 16"),
         ("hipblaslt-bench --activation_type clamp", "clamp is not supported"),
         ("hipblaslt-bench --activation_type relu --activation_arg1 0.5", "with arguments"),
         ("hipblaslt-bench --bias_vector --bias_source a", "--bias_source a"),
@@ -250,6 +269,29 @@ def test_giant_strided_and_fused_problems_are_checked(tmp_path, capsys):
     assert "overlaps itself" in reasons[5]
     assert "address space" in reasons[6]
     assert "GiB of memory" in reasons[7]
+
+
+def test_mx_problems_are_checked(tmp_path, capsys):
+    start = "hipblaslt-bench -m 40 -n 24 -k 72"
+    lines = [
+        SAMPLES[30],
+        f"{start} --a_type f6_r --b_type f4_r --scaleA 3 --scaleB 3 --transB T --batch_count 2",
+        f"{start} --a_type f4_r --scaleA 3 --beta 2 --bias_vector --activation_type relu",
+        f"{start} --b_type bf8_r --scaleA 1 --scaleB 3 --transA T --transB T",
+        f"{start} --a_type bf6_r --scaleA 3 --lda 41",
+    ]
+    status, output = replay(tmp_path, capsys, "\n".join(lines), "--json")
+    report = json.loads(output.out)
+    assert status == 0
+    assert [row["problem"]["summary"].split()[1:3] for row in report["problems"]] == [
+        ["TN", "mx-e2m1->f32"],
+        ["NT", "mx-e2m3*mx-e2m1->f16"],
+        ["NN", "mx-e2m1*f16->f16"],
+        ["TT", "f16*mx-e5m2->f16"],
+    ]
+    assert all(0 < row["check"]["relative_error"] < 1e-3 for row in report["problems"][1:])
+    assert "replayed as 1" in report["problems"][3]["notes"][0]
+    assert "whole byte" in report["skipped"][0]["reason"]
 
 
 def test_a_wrong_result_fails(tmp_path, capsys, monkeypatch):

@@ -1,21 +1,26 @@
-"""A GEMM without its memory: what a rocBLAS call or a line of a log states."""
+"""A GEMM without its memory: what a rocBLAS call, a line of a log or a hipDNN graph states."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from mxir.devices.arguments import address_of
 from mxir.devices.pages import blank_pages
+from mxir.dialects.elements import element_named
 from mxir.dialects.errors import Error
 from mxir.dialects.targets import TARGETS
 from mxir.frontends.operands import Array, Operands, Options, gather_operands, strided
 from mxir.frontends.precision import DType
+from mxir.frontends.quantised import Format, Quantised
+from mxir.lowering.multiplier import MX_BLOCK
+from mxir.lowering.schedule import ceil_div
 
 # No kernel depends on more of an address than its remainder by this.
-_ALIGNMENT = max(target.wide_access_alignment for target in TARGETS.values())
+ALIGNMENT = max(target.wide_access_alignment for target in TARGETS.values())
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,39 @@ class Matrix:
         return strided(first, shape, [stride * size if n > 1 else 0 for n, stride in steps])
 
 
+def packed_axis(matrix: Matrix, shape: Sequence[int]) -> int | None:
+    """The axis, -1 or -2, along which MX codes share bytes. `None` if each has its own."""
+    bits = element_named(matrix.dtype.name).bits
+    if bits >= 8:
+        return None
+    dense = [axis for axis in (-1, -2) if matrix.strides[axis] == 1]
+    if not dense:
+        raise Error(
+            f"a matrix of packed {bits}-bit elements needs a stride of 1, "
+            f"but has the strides {list(matrix.strides)}"
+        )
+    packed = max(dense, key=lambda axis: shape[axis])
+    for axis in range(-len(shape), 0):
+        if axis != packed and shape[axis] > 1 and matrix.strides[axis] * bits % 8:
+            raise Error(
+                f"each line of packed {bits}-bit elements must start on a whole byte, "
+                f"but a stride is {matrix.strides[axis]}"
+            )
+    return packed
+
+
+def in_bytes(codes: Matrix, shape: tuple[int, ...]) -> tuple[Matrix, tuple[int, ...]]:
+    """MX codes as an array can hold them: packed ones become a matrix of their bytes."""
+    axis, bits = packed_axis(codes, shape), element_named(codes.dtype.name).bits
+    if axis is None:
+        return codes, shape
+    sizes, strides = list(shape), [stride * bits // 8 for stride in codes.strides]
+    sizes[axis], strides[axis] = ceil_div(shape[axis] * bits, 8), 1
+    return Matrix(np.dtype(np.uint8), tuple(strides), codes.offset), tuple(sizes)
+
+
 def offset_of(pointer: Array, dtype: DType) -> int:
-    return address_of(pointer) % _ALIGNMENT // dtype.itemsize
+    return address_of(pointer) % ALIGNMENT // dtype.itemsize
 
 
 def column_major_strides(transpose: str, leading: int) -> tuple[int, int]:
@@ -81,6 +117,8 @@ class Call:
     activation: str | None = None
     conjugate_a: bool = False
     conjugate_b: bool = False
+    a_scales: Matrix | None = None  # these make `a` MX codes, which are packed if under 8 bits
+    b_scales: Matrix | None = None
 
     @classmethod
     def of(cls, operands: Operands) -> Call:
@@ -107,36 +145,58 @@ class Call:
         )
 
     def matrices(self) -> dict[str, Matrix]:
-        named = {name: getattr(self, name) for name in ("a", "b", "c", "d", "bias")}
+        names = ("a", "b", "c", "d", "bias", "a_scales", "b_scales")
+        named = {name: getattr(self, name) for name in names}
         return {name: matrix for name, matrix in named.items() if matrix is not None}
 
     def shape(self, name: str) -> tuple[int, ...]:
         if name == "bias":
             return (self.m if self.is_bias_per_row else self.n,)
-        return (*self.batch, self.k if name == "b" else self.m, self.k if name == "a" else self.n)
+        k = ceil_div(self.k, MX_BLOCK) if name.endswith("_scales") else self.k
+        return (*self.batch, k if name[0] == "b" else self.m, k if name[0] == "a" else self.n)
+
+    def is_mx(self, name: str) -> bool:
+        return f"{name}_scales" in self.matrices()
+
+    def stored(self, name: str) -> tuple[Matrix, tuple[int, ...]]:
+        """The layout and the shape of the array that holds a matrix."""
+        matrix, shape = self.matrices()[name], self.shape(name)
+        return in_bytes(matrix, shape) if self.is_mx(name) else (matrix, shape)
 
     def blank_pointers(self) -> dict[str, Array]:
         """For each matrix, the first element of zeros that cost nothing until they are touched."""
         pointers = {}
-        for name, matrix in self.matrices().items():
-            begin, end = matrix.reach(self.shape(name))
-            first = -begin + begin % _ALIGNMENT + matrix.offset * matrix.dtype.itemsize
+        for name in self.matrices():
+            matrix, shape = self.stored(name)
+            begin, end = matrix.reach(shape)
+            first = -begin + begin % ALIGNMENT + matrix.offset * matrix.dtype.itemsize
             pointers[name] = blank_pages(first + end + 1)[first:]
         return pointers
 
     def operands(self, pointers: Mapping[str, Array]) -> Operands:
         """With a bias for each row, these are the operands of the transposed problem."""
+        views: dict[str, Any] = {}
         try:
-            views = {
-                name: matrix.at(pointers[name], self.shape(name))
-                for name, matrix in self.matrices().items()
-            }
+            for name in self.matrices():
+                matrix, shape = self.stored(name)
+                views[name] = matrix.at(pointers[name], shape)
         except ValueError:
             raise Error("a matrix has more elements or axes than an array can") from None
+        for name in filter(self.is_mx, "ab"):
+            views[name] = self._quantised(name, views[name], views.pop(f"{name}_scales"))
         bias, conjugated = views.pop("bias", None), (self.conjugate_a, self.conjugate_b)
         if self.is_bias_per_row:
-            views = {name: view.mT for name, view in views.items()}
+            views = {name: x.T if self.is_mx(name) else x.mT for name, x in views.items()}
             views["a"], views["b"], conjugated = views["b"], views["a"], conjugated[::-1]
         a, b, c, d = map(views.get, "abcd")
         options = Options(self.activation, None, self.compute, *conjugated)
         return gather_operands(a, b, c, self.alpha, self.beta, bias, d, options, allocate=False)
+
+    def _quantised(self, name: str, codes: Array, scales: Array) -> Quantised:
+        matrix, k_axis = self.matrices()[name], -1 if name == "a" else -2
+        axis = packed_axis(matrix, self.shape(name))
+        along: Literal["k", "rows"] = "k" if axis == k_axis else "rows"
+        format_ = Format(element_named(matrix.dtype.name), MX_BLOCK, along if axis else None)
+        if name == "a":
+            return Quantised(format_, self.m, self.k, {"codes": codes, "scales": scales})
+        return Quantised(format_, self.n, self.k, {"codes": codes.mT, "scales": scales.mT}).T

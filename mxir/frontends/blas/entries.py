@@ -36,7 +36,12 @@ _START = re.compile(
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _COMMENT = re.compile(r"^\s*#|\s#\s")
 _UNIQ_COUNT = re.compile(r" +([0-9]{1,9}) (?:\S*|- \{ ?)")
-_SHELL_TAIL = re.compile(r"[#|;&<>`]")
+_SHELL_TAIL = re.compile(r"[#;`]|(?<![<>])[|&](?!>)")
+# A command goes on after a redirect. A `>` before a flag is the prompt of a continued line.
+_REDIRECT = re.compile(
+    r"(?:(?<=\s)[12]|&)?(?:>&-|>[>|&]?|<)\s*"
+    r"""(?:(?!-)(?:"[^"]*"|'[^']*'|\([^()]*\)|\\ |[^\s<>])+)?"""
+)
 _FLAG = re.compile(r"--?(?!inf$|nan$)([A-Za-z][\w-]*)(?:=(.*))?")
 _WRAPPED_FIELDS = re.compile(r"\s*(?:\w+\s*:|\})")
 _ADDRESS = re.compile(r",0x[0-9a-fA-F]+")
@@ -62,22 +67,19 @@ class Entry:
     def text(self) -> str:
         """Without what differs between two calls of one problem."""
         if self.kind == "bench":
-            return " ".join(map(_command_in, self.parts))
+            return _command_in(self.parts)
         return _ADDRESS.sub(",0x", " ".join(self.parts))
 
 
-def _command_in(line: str) -> str:
-    tail = _SHELL_TAIL.search(line)
-    if tail is None:
-        return line.removesuffix("\\")
-    command = line[: tail.start()]
-    return command[:-1] if line.startswith((" 1>", " 2>"), tail.start() - 2) else command
+def _command_in(lines: list[str]) -> str:
+    command = " ".join(_SHELL_TAIL.split(line, 1)[0].removesuffix("\\") for line in lines)
+    return _REDIRECT.sub(" ", command) if ">" in command or "<" in command else command
 
 
 def _is_only_flags(line: str) -> bool:
     """Such a line is the rest of a command that an editor or a mail program has wrapped."""
     try:
-        return line.lstrip().startswith("-") and bool(_flag_words(_command_in(line).split()))
+        return line.lstrip().startswith("-") and bool(_flag_words(_command_in([line]).split()))
     except Error:
         return False
 

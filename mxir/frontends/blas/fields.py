@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
+import numpy as np
+
+from mxir.dialects.elements import E2M1, E2M3, E3M2, E8M0
 from mxir.dialects.errors import Error
 from mxir.dialects.types import MAX_SIZE
 from mxir.frontends.blas.call import Call, Matrix, column_major_strides, stored_shapes
@@ -15,6 +18,8 @@ from mxir.frontends.blas.entries import Words
 from mxir.frontends.blas.names import DTYPES, HARMLESS_FLAGS, LETTERS, SIGNATURES, Datatype
 from mxir.frontends.operands import ACTIVATIONS
 from mxir.frontends.precision import DType
+from mxir.lowering.multiplier import MX_BLOCK
+from mxir.lowering.schedule import ceil_div
 
 _Choice = TypeVar("_Choice")
 
@@ -30,6 +35,11 @@ _TYPES = {
         )
     },
 }
+_PACKED_TYPES = {
+    name: np.dtype(code.dtype) for name, code in (("f4_r", E2M1), ("f6_r", E2M3), ("bf6_r", E3M2))
+}
+_MX_TYPES = {**{name: DTYPES[name] for name in ("f8_r", "bf8_r")}, **_PACKED_TYPES}
+_INPUT_TYPES = {**_TYPES, **_PACKED_TYPES}
 _COMPUTE_TYPES = {**_TYPES, **{f"c_{name}": dtype for name, dtype in DTYPES.items()}}
 _TRANSPOSES = {
     word: letter
@@ -53,7 +63,6 @@ _HARMLESS = {
     *("algo", "algo_method", "api_method", "solution_index", "requested_solution", "splitk", "wgm"),
     *("kernel_name", "solution_name", "workspace", "workspace_size", "atomics_mode"),
     *("scale_type", "aux_type", "lde", "stride_e"),
-    *(f"scale{name}Block{side}Size" for name in "AB" for side in ("Row", "Col")),
 }
 _HARMLESS_SWITCHES = {
     *("v", "verify", "flush", "use_gpu_timer", "print_kernel_info", "c_equal_d", "outofplace"),
@@ -63,7 +72,7 @@ _HARMLESS_SWITCHES = {
 # These change the result unless they are off.
 _OFF = ("0", "false", "none")
 _UNSUPPORTED = {
-    **{f"scale{name}": f"a scale on {name}" for name in "ABCD"},
+    **{f"scale{name}": f"a scale on {name}" for name in "CD"},
     **{f"swizzle{name}": f"a swizzled {name}" for name in "AB"},
     **{f"compute_input_type{name}": f"narrowing {name} before the product" for name in "AB"},
     "scaleAlpha_vector": "a vector of alphas",
@@ -74,7 +83,13 @@ _UNSUPPORTED = {
     "batch_mode": "this kind of batch",
     "math_mode": "xf32 arithmetic",
 }
-_SCALE_MODES = {"1": "scalar", "s": "scalar", "2": "vector", "v": "vector", "3": "MX", "1001": "MX"}
+_SCALE_MODES = {
+    **dict.fromkeys(_OFF, "no"),
+    **dict.fromkeys(("1", "s"), "scalar"),
+    **dict.fromkeys(("2", "v"), "vector"),
+    "3": "MX",
+    "1001": "swizzled MX",
+}
 
 # rocblas-bench's defaults
 _SIZE = _LEADING_DIMENSION = 128
@@ -124,6 +139,7 @@ class _Fields:
         types = self._types()
         layout = self._any_strides if self._function == "gemm_ext2" else self._column_major
         call = self._with_epilogue(layout(m, n, k, types))
+        call = replace(call, a_scales=self._scales(call, "a"), b_scales=self._scales(call, "b"))
         count = self._size("call_count", 1, limit=2**63)
         if self._values:
             names = ", ".join(map(self._spelled, self._values))
@@ -134,8 +150,6 @@ class _Fields:
         for name, what in _UNSUPPORTED.items():
             value = self._values.pop(name, "0")
             if value.lower() not in _OFF:
-                if name in ("scaleA", "scaleB") and value in _SCALE_MODES:
-                    what = f"{_SCALE_MODES[value]} scaling of {name[-1]}"
                 raise self._unsupported(name, value, what)
         flags = self._values.pop("flags", "0")
         if flags not in (*_OFF, str(HARMLESS_FLAGS), "use_cu_efficiency"):
@@ -143,8 +157,8 @@ class _Fields:
 
     def _types(self) -> dict[str, DType]:
         default = DTYPES["f16_r" if self._is_hipblaslt else "f32_r"]
-        precision = self._choice("precision", _TYPES, default)
-        types = {name: self._choice(f"{name}_type", _TYPES, precision) for name in "abcd"}
+        precision = self._choice("precision", _INPUT_TYPES, default)
+        types = {name: self._choice(f"{name}_type", _INPUT_TYPES, precision) for name in "abcd"}
         default = DTYPES["f32_r"] if self._is_hipblaslt else precision
         types["compute"] = self._choice("compute_type", _COMPUTE_TYPES, default)
         if not self._has_argument("a_type") and len(set(types.values())) > 1:
@@ -213,6 +227,31 @@ class _Fields:
         alpha, beta = self._scalar("alpha", int(k > 0), compute), self._scalar("beta", 0, compute)
         a, b, c, d = (matrices[name] for name in "abcd")
         return Call(batch, m, n, k, alpha, beta, compute, a, b, c if beta else None, d)
+
+    def _scales(self, call: Call, name: str) -> Matrix | None:
+        """Those of "a" or "b", if it is MX. They are dense, and in the order of its codes."""
+        flag, codes = f"scale{name.upper()}", call.matrices()[name]
+        value = self._values.pop(flag, "0")
+        mode = _SCALE_MODES.get(value.lower(), "this")
+        if mode not in ("no", "scalar", "MX"):
+            raise self._unsupported(flag, value, f"{mode} scaling of {name.upper()}")
+        block = (MX_BLOCK, 1) if name == "a" else (1, MX_BLOCK)
+        for key, size in zip((f"{flag}BlockRowSize", f"{flag}BlockColSize"), block, strict=True):
+            if (given := self._integer(key, size)) != size and mode == "MX":
+                raise self._unsupported(key, str(given), f"a block other than {MX_BLOCK} along K")
+        if mode == "scalar":
+            self._notes.append("a scalar scale only multiplies alpha, and is replayed as 1")
+        if mode != "MX":
+            if codes.dtype in _PACKED_TYPES.values():
+                raise Error(f"a 4-bit or 6-bit {name.upper()} needs {self._spelled(flag)} 3")
+            return None
+        if codes.dtype not in _MX_TYPES.values():
+            raise Error(f"{self._spelled(flag)} 3 needs one of the types {', '.join(_MX_TYPES)}")
+        blocks = ceil_div(call.k, MX_BLOCK)
+        rows, columns = (call.m, blocks) if name == "a" else (blocks, call.n)
+        steps = [rows * columns * math.prod(call.batch[i + 1 :]) for i in range(len(call.batch))]
+        strides = (1, rows) if codes.strides[-2] == 1 else (columns, 1)
+        return Matrix(np.dtype(E8M0.dtype), (*steps, *strides))
 
     def _with_epilogue(self, call: Call) -> Call:
         activation = self._choice("activation_type", _ACTIVATIONS, None)

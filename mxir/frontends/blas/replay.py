@@ -1,4 +1,4 @@
-"""Running a logged problem on random data.
+"""Running a `Call` on random data.
 
 Real logs have operands of gigabytes. They get address space, but only the rows and columns that
 the checked tiles read get memory.
@@ -56,17 +56,23 @@ def _parts_read(
 ) -> Iterator[Array]:
     """Writable views, each once."""
     at_address = {address_of(pointer): pointer for pointer in pointers.values()}
-    everything = slice(None)
     for name, array in operands.inputs().items():
-        if array.size and (operands.alpha or name not in ("a", "b")):
+        if array.size and (operands.alpha or name in ("c", "bias")):
             writable = Matrix.of(array).at(at_address[address_of(array)], array.shape)
             parts = (
-                writable[batch][
-                    everything if name == "b" else rows, everything if name == "a" else columns
-                ]
+                writable[batch][_index_in(operands, name, rows, columns)]
                 for batch, rows, columns in windows
             )
             yield from {(address_of(part), part.shape): part for part in parts}.values()
+
+
+def _index_in(operands: Operands, name: str, rows: slice, columns: slice) -> tuple[slice, slice]:
+    """What a tile of the result reads from one matrix of the input `name`."""
+    format_, side = operands.formats.get(name), name.partition(".")[0]
+    bits = format_.code.bits if format_ and format_.packed_along == "rows" else 8
+    # Tiles start and stop at multiples of 16 lines, which fill whole bytes.
+    rows, columns = (slice(x.start * bits // 8, x.stop * bits // 8) for x in (rows, columns))
+    return slice(None) if side == "b" else rows, slice(None) if side == "a" else columns
 
 
 def _fill(parts: list[Array]) -> None:
