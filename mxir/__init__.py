@@ -59,7 +59,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name in ("onnx", "rocblas", "tile"):
+    if name in ("hipdnn", "onnx", "rocblas", "tile"):
         return importlib.import_module(f"mxir.{name}")
     for home, names in _HOMES.items():
         if name in names:

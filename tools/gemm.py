@@ -221,7 +221,12 @@ def _as_json(operands: Operands, target: Target, plan: Plan, verdict: Verdict) -
 def _as_text(operands: Operands, target: Target, plan: Plan, verdict: Verdict) -> str:
     problem = _problem(operands)
     summary = "{m}x{n}x{k}, {a_type} x {b_type} -> {d_type}, layout {layout}".format(**problem)
-    lines = [f"problem    {summary}" + f", batch of {operands.batch}" * (operands.batch != 1)]
+    heading = f"problem    {summary}" + f", batch of {operands.batch}" * (operands.batch != 1)
+    return "\n".join([heading, *report_lines(target, plan, verdict)])
+
+
+def report_lines(target: Target, plan: Plan, verdict: Verdict) -> list[str]:
+    lines = []
     for kernel in plan.kernels:
         road = f"mx dialect -> ROCDL -> LLVM IR -> {target.name} code object"
         lines += [
@@ -239,4 +244,4 @@ def _as_text(operands: Operands, target: Target, plan: Plan, verdict: Verdict) -
         f"simulated  {extent}",
         f"result     {outcome}, relative error {verdict.relative_error:.1e}",
     ]
-    return "\n".join(lines)
+    return lines

@@ -1,0 +1,80 @@
+"""Compile a hipDNN graph, run it in the simulator on random data, and check it against NumPy.
+
+examples:
+  mxir graph matmul.json --target gfx1100
+  mxir graph - --json < matmul.json
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+import sys
+from pathlib import Path
+
+from mxir.devices.simulator.simulator import Simulator
+from mxir.dialects.errors import Error
+from mxir.dialects.targets import Target, target_named
+from mxir.frontends.blas.replay import Replayed, replay
+from mxir.frontends.hipdnn.document import parse, read_nodes
+from mxir.frontends.hipdnn.matmul import Matmul, find_matmul
+from mxir.tools.console import add_target_option, add_toolchain_options, progress
+from mxir.tools.gemm import report_lines
+
+_ROLES = {"a": "A", "a_scales": "A's scales", "b": "B", "b_scales": "B's scales", "d": "C"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("graph", metavar="FILE", help="hipDNN's JSON, or - for standard input")
+    add_target_option(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--check-races", action="store_true", help="turn the simulator's checks on")
+    add_toolchain_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    target = target_named(arguments.target)
+    matmul = find_matmul(read_nodes(parse(_read(arguments.graph))))
+    progress(f"compiling and simulating {matmul.label}...")
+    replayed = replay(matmul.call, target, Simulator(check=arguments.check_races))
+    assert replayed is not None  # no tensor is empty
+    print((_as_json if arguments.json else _as_text)(matmul, target, replayed))
+    if not replayed.verdict.passed:
+        raise Error(f"{replayed.verdict.wrong_elements} elements differ from NumPy's")
+    return 0
+
+
+def _read(name: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read {name}: {error.strerror}") from None
+
+
+def _as_text(matmul: Matmul, target: Target, replayed: Replayed) -> str:
+    lines = [
+        f"{_ROLES[name]:10} {x.label}: {x.data_type} {list(x.dims)}, strides {list(x.strides)}"
+        for name, x in matmul.tensors.items()
+    ]
+    lines.append(f"workspace  {replayed.plan.workspace_size} bytes")
+    return "\n".join(lines + report_lines(target, replayed.plan, replayed.verdict))
+
+
+def _as_json(matmul: Matmul, target: Target, replayed: Replayed) -> str:
+    plan, verdict = replayed.plan, replayed.verdict
+    check = {"passed": verdict.passed, "sampled": verdict.is_sample, **dataclasses.asdict(verdict)}
+    report = {
+        "problem": {name: getattr(matmul.call, name) for name in ("batch", "m", "n", "k")},
+        "tensors": {
+            "c" if name == "d" else name: {
+                key: getattr(tensor, key) for key in ("uid", "data_type", "dims", "strides")
+            }
+            for name, tensor in matmul.tensors.items()
+        },
+        "target": target.name,
+        "workspace_size": plan.workspace_size,
+        "kernels": [{"name": kernel.name, **kernel.report.as_dict()} for kernel in plan.kernels],
+        "check": check,
+    }
+    return json.dumps(report, indent=2)
