@@ -14,6 +14,7 @@ Tiling = tuple[tuple[int, int], tuple[int, int]]  # the tile's M and N, and the 
 
 # From the most reuse to the most workgroups.
 _MATRIX_TILINGS: list[Tiling] = [((256, 128), (4, 2)), ((128, 64), (2, 2))]
+_SCALING_TILINGS: list[Tiling] = [((128, 128), (2, 4))]  # scales and products take registers too
 _VECTOR_TILINGS: list[Tiling] = [((128, 128), (4, 2))]
 _SMALL_SIDE = 64
 
@@ -69,7 +70,7 @@ def _large_tilings(work: Workload) -> list[Tiling]:
     if not work.has_wide_loads:
         return []
     if work.multiplier.uses_matrix_cores:
-        return _MATRIX_TILINGS
+        return _SCALING_TILINGS if work.multiplier.scales_sums else _MATRIX_TILINGS
     return _VECTOR_TILINGS if work.products * work.multiplier.accumulator.bits <= 32 else []
 
 
@@ -91,9 +92,8 @@ def _small_schedule(work: Workload, target: Target) -> Schedule:
 def _depth(work: Workload, target: Target) -> int:
     # RDNA3's operands take twice the registers and its instructions twice the time, so half the
     # depth hides the same latency.
-    is_deep = target.wmma_version > 1 and work.multiplier.uses_matrix_cores
+    # With quantised weights it gets the full depth, to share each scale's work among more codes.
+    is_deep = (target.wmma_version > 1 or work.is_weight_only) and work.multiplier.uses_matrix_cores
     row_bits = 1024 if is_deep else 512
     depth = row_bits // max(work.stored_bits, work.multiplier.a.bits, work.multiplier.b.bits)
-    if not work.has_wide_loads or work.multiplier.scales_sums:
-        depth = min(depth, 64 if work.has_wide_loads else 32)
-    return max(INSTRUCTION_SIZE, depth)
+    return max(INSTRUCTION_SIZE, depth if work.has_wide_loads else min(depth, 32))

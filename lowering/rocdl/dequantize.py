@@ -81,7 +81,9 @@ def _dequantize(
     def scaled(group: Group) -> ir.Value:
         value = ops.convert(Expr(values.take(group)), working)
         value = value - fractional[0].vector(group, F32) if fractional else value
-        value *= scales.vector(group, working)
+        # An FMA can widen an f16 operand for free, and a product cannot.
+        scale = scales.vector(group, working)
+        value = value * scale if working == F16 else value.apply("math.fma", scale, 0)
         if is_cut and not is_exact:
             bits = value.cast("arith.bitcast", "i32")
             value = (bits + (bits >> 16 & 1) + 0x7FFF).cast("arith.bitcast", F32)

@@ -105,21 +105,33 @@ def _scaled_dot(
         PerBlock(x, v.type, c.layout) for x, v in zip(scales, op.operands[3:], strict=True)
     )
 
-    def add_scaled(group: Group) -> ir.Value:
-        corner, product = (
-            c.layout.register_offsets[group[0]],
-            constant(vector_of(len(group), "f32"), 0),
-        )
+    sums = []
+    for groups in _diagonal_pairs(c_type):
+        products = [constant(vector_of(len(group), "f32"), 0) for group in groups]
         for step in range(types[0].shape[-1] // instruction.k):
-            operands = tuple(side.at(corner, step) for side in sides)[::order]
-            product = _issue(instruction, operands, elements, product, None)
-            converter.matrix_instructions += 1
-        factors = a_scales.vector(group, F32) * b_scales.vector(group, F32)
-        return Expr(product).apply("math.fma", factors, Expr(c.take(group))).value
-
-    sums = Registers.build(c_type, add_scaled)
+            for number, group in enumerate(groups):
+                corner = c.layout.register_offsets[group[0]]
+                operands = tuple(side.at(corner, step) for side in sides)[::order]
+                products[number] = _issue(instruction, operands, elements, products[number], None)
+                converter.matrix_instructions += 1
+        factors = [a_scales.vector(group, F32) * b_scales.vector(group, F32) for group in groups]
+        for group, product, factor in zip(groups, products, factors, strict=True):
+            sums.append((group, Expr(product).apply("math.fma", factor, Expr(c.take(group))).value))
     pin_order()  # see _dot
-    return sums
+    return Registers(c.layout, sums)
+
+
+def _diagonal_pairs(tile: TileType) -> list[list[Group]]:
+    """The results of single instructions, two at a time that share neither row nor column.
+
+    Two vector instructions issue together only if their operands lie in different registers.
+    """
+    groups = {group[0]: group for group in natural_groups(tile)}
+    repeats = [basis for bit, basis in enumerate(tile.layout.registers) if 1 << bit in groups]
+    diagonal = [next((b for b in repeats if b[axis]), None) for axis in (0, 1)]
+    step = sum(tile.layout.register_bits([basis for basis in diagonal if basis]))
+    pairs = (sorted({first, first ^ step}) for first in groups if first <= first ^ step)
+    return [[groups[first] for first in pair] for pair in pairs]
 
 
 @lowers("mx.partial_dot")

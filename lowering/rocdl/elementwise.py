@@ -8,8 +8,8 @@ import numpy as np
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import attribute_of, element_of, is_tile, tile_type
-from mxir.dialects.elements import I4, I8, MX_CODES
+from mxir.dialects.attributes import attribute_of, element_of, is_tile, tile_type, to_type
+from mxir.dialects.elements import I4, I6, I8, MX_CODES
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit, scalar_type
 from mxir.lowering.rocdl import codes, functions, small_floats
@@ -123,6 +123,12 @@ def _apply(op: ir.Operation, operands: list[ir.Value], types: list[ir.Type]) -> 
     name, first = op.name, Expr(operands[0])
     if name in ("arith.bitcast", "tensor.bitcast"):
         return [bitcast(first.value, types[0])]
+    if name == "arith.trunci" and scalar_type(op.results[0].type) == to_type(I6):
+        return [(first.cast(name, "i8") & 0x3F).value]
+    if name != "arith.select" and any(
+        scalar_type(v.type) == to_type(I6) for v in (*op.operands, *op.results)
+    ):
+        raise Error("cannot compute on i6, which only holds the bits of a 6-bit float")
     if name in ("arith.index_cast", "arith.index_castui"):
         is_narrowing = bits_of(scalar_type(types[0])) < bits_of(scalar_type(first.type))
         widening = "arith.extui" if name.endswith("ui") else "arith.extsi"

@@ -42,9 +42,6 @@ def _convert_layout(converter: Converter, op: ir.Operation, values: Registers) -
 def _redistribute(converter: Converter, values: Registers, wanted: Layout) -> Registers:
     """By the cheapest way: within each lane, across the lanes of a wave, or through LDS."""
     held = values.layout
-    if bits_of(values.element) == 6:  # no power of two of these fills a dword
-        bytes_ = _redistribute(converter, _resized(values, "arith.extui", "i8"), wanted)
-        return _resized(bytes_, "arith.trunci", values.element)
 
     def leaves(before: Bases, after: Bases) -> bool:
         return any(any(old) and old != new for old, new in zip(before, after, strict=True))

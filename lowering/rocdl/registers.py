@@ -6,7 +6,7 @@ vector already, which the encodings arrange for the common cases, that costs no 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import mlir.dialects.llvm as llvm
 import mlir.dialects.vector as vector
@@ -24,9 +24,12 @@ Home = tuple[Group, int]  # the vector that holds a register, and its place ther
 
 
 def lane_type(element: Element) -> ir.Type:
-    """LLVM has no 8-bit floats and no signedness, so those travel as plain bits."""
+    """LLVM has no 8-bit floats and no signedness, so those travel as plain bits.
+
+    Its back end crashes on vectors of i6, so 6-bit codes take a byte each.
+    """
     is_native = element.is_float and element.bits > 8
-    return to_type(element if is_native else f"i{element.bits}")
+    return to_type(element if is_native else f"i{8 if element.bits == 6 else element.bits}")
 
 
 def vector_of(length: int, element: ir.Type | str) -> ir.Type:
@@ -57,9 +60,13 @@ def shuffle(first: ir.Value, second: ir.Value, positions: Sequence[int]) -> ir.V
 
 
 class Registers:
-    def __init__(self, layout: Layout, vectors: Iterable[tuple[Group, ir.Value]]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        vectors: Iterable[tuple[Group, ir.Value]] | Mapping[Group, ir.Value],
+    ) -> None:
         self.layout = layout
-        self._vectors = dict(vectors)
+        self._vectors = vectors if isinstance(vectors, Mapping) else dict(vectors)
         self._homes = {
             register: (group, position)
             for group in self._vectors
@@ -181,11 +188,20 @@ def natural_groups(tile: TileType) -> list[Group]:
 
 def _row_type(tile: TileType) -> ir.Type:
     length = len(natural_groups(tile)[0])
-    bits = length * tile.element.bits
+    bits = length * bits_of(lane_type(tile.element))
     # LLVM would give each narrow element a register of its own on its way round a loop.
-    if tile.element.bits < 16 and bits % 32 == 0:
-        return vector_of(bits // 32, "i32")
+    if tile.element.bits < 16 and (bits % 32 == 0 or bits < 32):
+        return vector_of(max(1, bits // 32), "i32")
     return vector_of(length, lane_type(tile.element))
+
+
+def _resized_bits(value: ir.Value, type_: ir.Type) -> ir.Value:
+    """A bitcast that may also add high zeros, or drop them."""
+    before, after = bits_of(value.type), bits_of(type_)
+    if before != after:
+        name = "arith.extui" if before < after else "arith.trunci"
+        value = emit(name, [bitcast(value, words(before))], words(after))
+    return bitcast(value, type_)
 
 
 def packed_type(tile: TileType) -> ir.Type:
@@ -197,7 +213,7 @@ def packed_type(tile: TileType) -> ir.Type:
 def pack(registers: Registers, tile: TileType) -> ir.Value:
     packed, row_type = constant(packed_type(tile), 0), _row_type(tile)
     for number, group in enumerate(natural_groups(tile)):
-        row = bitcast(registers.take(group), row_type)
+        row = _resized_bits(registers.take(group), row_type)
         packed = vector.InsertOp(row, packed, [], [number]).result
     return packed
 
@@ -205,5 +221,7 @@ def pack(registers: Registers, tile: TileType) -> ir.Value:
 def unpack(packed: ir.Value, tile: TileType) -> Registers:
     groups = natural_groups(tile)
     type_ = vector_of(len(groups[0]), lane_type(tile.element))
-    rows = (bitcast(vector.ExtractOp(packed, [], [n]).result, type_) for n in range(len(groups)))
+    rows = (
+        _resized_bits(vector.ExtractOp(packed, [], [n]).result, type_) for n in range(len(groups))
+    )
     return Registers(tile.layout, zip(groups, rows, strict=True))

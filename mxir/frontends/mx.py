@@ -21,8 +21,8 @@ _GGUF_BLOCK_BYTES = 1 + MX_BLOCK // 2
 class MxTensor(Quantised):
     """`W[..., n, k] = code[..., n, k] * 2 ** (scales[..., n, k // 32] - 127)`.
 
-    data:   uint8 `[..., rows, ceil(K * bits / 8)]`, lowest bits first, or `[..., rows, K / 32, bytes]`
-            by blocks; or `[..., rows, K]` in the format's own type of ml_dtypes, one code a byte.
+    data:   uint8 `[..., rows, ceil(K * bits / 8)]`, lowest bits first, or by blocks,
+            `[..., rows, K / 32, bytes]`; or `[..., rows, K]` in the format's type of ml_dtypes.
     scales: uint8 or float8_e8m0fnu `[..., rows, ceil(K / 32)]`.
     k:      by default all the codes that `data` holds.
     """
@@ -65,9 +65,7 @@ class MxTensor(Quantised):
         raw = _bytes("blocks", blocks, "uint8")
         count, spare = divmod(raw.shape[-1], _GGUF_BLOCK_BYTES)
         if spare:
-            raise Error(
-                f"a row of GGUF's MXFP4 is made of blocks of 17 bytes, but has {raw.shape[-1]} bytes"
-            )
+            raise Error(f"GGUF's MXFP4 has blocks of 17 bytes, but a row has {raw.shape[-1]}")
         raw = raw.reshape(*raw.shape[:-1], count, _GGUF_BLOCK_BYTES)
         # After the scale, byte j holds code j in its low half and code j + 16 in its high half.
         codes = np.concatenate([raw[..., 1:] & 15, raw[..., 1:] >> 4], axis=-1)

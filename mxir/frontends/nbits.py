@@ -26,9 +26,10 @@ _CHUNK_BYTES = 1 << 20
 
 
 class NBitsTensor(Quantised):
-    """`W[n, k] = (q[n, k] - zero_points[n, g]) * scales[n, g]`, with `g = k // block_size` or `g_idx[k]`.
+    """`W[n, k] = (q[n, k] - zero_points[n, g]) * scales[n, g]`.
 
-    The arguments are MatMulNBits' inputs and attributes; docs/quantised.md has their shapes.
+    `g` is `k // block_size`, or `g_idx[k]`. The arguments are MatMulNBits' inputs and attributes;
+    docs/quantised.md has their shapes.
     """
 
     def __init__(
@@ -69,10 +70,12 @@ class NBitsTensor(Quantised):
             arrays["g_idx"] = np.broadcast_to(self.g_idx[:k], (rows, k))
 
         self.k, self.bits, self.block_size = k, bits, block_size
-        packed_along = "k" if bits < 8 else None
         format_ = Format(
-            element_named(f"ui{bits}"), block_size, packed_along, narrowed=_NARROWED[accuracy_level]
-        )  # type: ignore[arg-type]
+            element_named(f"ui{bits}"),
+            block_size,
+            "k" if bits < 8 else None,
+            narrowed=_NARROWED[accuracy_level],
+        )
         super().__init__(format_, rows, k, arrays)
 
     def repack(self, target: str) -> NBitsTensor:

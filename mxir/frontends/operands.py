@@ -70,14 +70,14 @@ class Operands:
 
     def lines(self, name: str, batch: Any, chosen: slice) -> Array:
         """The values in some rows of "a", or some columns of "b", with K along the last axis."""
-        format_, turn = self.formats.get(name), (lambda x: x.T) if name == "b" else (lambda x: x)
-        codes = turn(getattr(self, name)[batch])
+        format_, axes = self.formats.get(name), (1, 0) if name == "b" else (0, 1)
+        codes = getattr(self, name)[batch].transpose(axes)
         if format_ is None:
             return codes[chosen]
         start, stop, _ = chosen.indices(self.n if name == "b" else self.m)
         mine = {key.partition(".")[2]: x for key, x in self.extras.items() if key[0] == name}
         bits = format_.code.bits if format_.packed_along == "rows" else 8
-        arrays = {key: turn(x[batch])[chosen] for key, x in mine.items()}
+        arrays = {key: x[batch].transpose(axes)[chosen] for key, x in mine.items()}
         arrays["codes"] = codes[start * bits // 8 : -(-stop * bits // 8)]
         return values_of(format_, arrays, stop - start, self.k)
 
@@ -118,7 +118,8 @@ def gather_operands(
 ) -> Operands:
     """Without `out`, the result is a new array if `allocate` is set, and else a placeholder."""
     a, b = (x if isinstance(x, Quantised) else _array(name, x) for name, x in (("a", a), ("b", b)))
-    formats, stored = {}, {}
+    formats: dict[str, Format] = {}
+    stored: dict[str, Array] = {}
     for name, x in (("a", a), ("b", b)):
         if isinstance(x, Quantised):
             formats[name], parts = operand_parts(name, x)

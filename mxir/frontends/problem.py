@@ -160,7 +160,7 @@ def multiplied_elements(operands: Operands) -> list[Element]:
 
 
 def _as_packed(bytes_: ArrayType, array: Array, k_axis: int, code: Element) -> ArrayType:
-    """As an array of codes, if those can be loaded in runs. Otherwise each is gathered from bytes."""
+    """As an array of codes, if those can be loaded in runs. Else each is gathered from bytes."""
     count, size = code.per_bytes
     run = code.fitting(ACCESS_BITS)
     has_runs = bytes_.promises.align > 1 and 8 * array.shape[k_axis] % (run * code.bits) == 0

@@ -70,7 +70,7 @@ def quantize(
 
 
 def _by_blocks(values: Array, block: int, convert: Callable[[Array], list[Array]]) -> list[Array]:
-    """`convert` takes float64 `[rows, blocks, block]`, padded with zeros, and gives arrays by rows."""
+    """`convert` takes float64 `[rows, blocks, block]`, padded with 0, and gives arrays by rows."""
     k = values.shape[-1]
     rows, count = values.reshape(math.prod(values.shape[:-1]), k), ceil_div(k, block)
     step = max(1, _CHUNK // max(1, count * block))

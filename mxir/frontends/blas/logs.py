@@ -37,7 +37,8 @@ def log_gemm(operands: Operands) -> None:
     """A call of `mxir.gemm` or of a plan: `gemm_ext2`, and our own arguments for what it lacks."""
     if _layers() and operands.formats:
         formats = "; ".join(f"{name} has {format_}" for name, format_ in operands.formats.items())
-        remark = f"# no rocBLAS line can state mxir.gemm {operands.m}x{operands.n}x{operands.k}: {formats}"
+        sizes = f"{operands.m}x{operands.n}x{operands.k}"
+        remark = f"# no rocBLAS line can state mxir.gemm {sizes}: {formats}"
         for layer, kind in ((_TRACE, "TRACE"), (_BENCH, "BENCH")):
             if _layers() & layer:
                 _output.write(_path(kind), remark)
