@@ -8,8 +8,11 @@ from support import ROOT
 
 import mxir
 
+# test_onnx_minilm.py runs the one that needs a network.
+EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/minilm.py"})
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_example(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
     assert "agrees with NumPy" in capsys.readouterr().out
