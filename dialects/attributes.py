@@ -77,6 +77,7 @@ def attribute_of(op: ir.Operation, name: str, default: Any = None) -> Any:
     return from_attribute(op.attributes[name]) if name in op.attributes else default
 
 
+@_cached
 def element_of(type_: ir.Type) -> Element:
     """The type of a scalar, or of the elements of a shaped type."""
     return element_named(str(type_.element_type if isinstance(type_, ir.ShapedType) else type_))
@@ -86,10 +87,12 @@ def shape_of(type_: ir.Type) -> tuple[int | None, ...]:
     return tuple(None if size < 0 else size for size in ir.ShapedType(type_).shape)
 
 
+@_cached
 def is_tile(type_: ir.Type) -> bool:
     return isinstance(type_, ir.RankedTensorType) and type_.encoding is not None
 
 
+@_cached
 def is_lds(type_: ir.Type) -> bool:
     return isinstance(type_, ir.MemRefType) and str(type_.memory_space).startswith("#mx.shared")
 

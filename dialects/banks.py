@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 
 from mxir.dialects.elements import Element
@@ -27,6 +28,7 @@ def conflict_cycles(buffer: LdsType, layout: Layout, target: Target) -> int:
     return extra * (layout.register_count // length)
 
 
+@functools.lru_cache(maxsize=1024)
 def best_buffer(
     element: Element, axis: int, written: Layout, read: Layout, target: Target
 ) -> LdsType:

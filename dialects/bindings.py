@@ -9,7 +9,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import sys
 import threading
+import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
@@ -27,6 +29,8 @@ _LOCK = threading.RLock()
 
 @functools.cache
 def _context() -> ir.Context:
+    # The bindings look for a module of this name at every mx op and attribute, until they find one.
+    sys.modules.setdefault("mlir.dialects.mx", types.ModuleType("mlir.dialects.mx"))
     context = ir.Context()
     context.enable_multithreading(False)  # a thread pool would not survive fork
     definition = resources.files("mxir.dialects").joinpath("mx.irdl.mlir").read_text("utf-8")

@@ -33,7 +33,6 @@ from mxir.dialects.bindings import (
 from mxir.dialects.errors import Error, Position
 from mxir.dialects.expr import emit, scalar_type
 from mxir.dialects.signature import SIGNATURE
-from mxir.dialects.text import parse
 
 ENTRY = "mxsim_kernel"
 
@@ -76,7 +75,7 @@ class HostKernel:
 
 def instrument(lowered: str) -> HostKernel:
     with mlir_context():
-        module = parse(lowered)
+        module = ir.Module.parse(lowered)  # it has been verified, and has its locations
         [kernel] = [f for f in walk(module.operation, "llvm.func") if SIGNATURE in f.attributes]
         host = ir.Module.create()
         with ir.InsertionPoint(host.body):
