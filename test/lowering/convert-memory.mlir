@@ -16,8 +16,8 @@ func.func @signature(%x: memref<?x8xf16, strided<[?, 1]>>, %i: index, %alpha: f3
 }
 
 // CHECK-LABEL: func @a_mask_moves_the_offset_past_the_buffer
-// CHECK: %[[BUFFER:.+]] = rocdl.make.buffer.rsrc
-// CHECK: %[[OFFSET:.+]] = arith.select %{{.+}}, %{{.+}}, %c-2147483648_i32
+// CHECK-DAG: %[[BUFFER:.+]] = rocdl.make.buffer.rsrc
+// CHECK-DAG: %[[OFFSET:.+]] = arith.select %{{.+}}, %{{.+}}, %c-2147483648_i32
 // CHECK: rocdl.raw.ptr.buffer.load %[[BUFFER]], %[[OFFSET]], %c0_i32{{.*}} : vector<4xi32>
 func.func @a_mask_moves_the_offset_past_the_buffer(%x: !wide, %row: index) -> !tile {
   %c0 = arith.constant 0 : index
