@@ -197,8 +197,8 @@ def lds_store(tile: ir.Value, buffer: ir.Value, at: Sequence[int] | None = None)
     create("mx.lds_store", [tile, buffer], at=at)
 
 
-def lds_origin(access: ir.Operation) -> tuple[int, ...]:
-    """Also of a conversion, which may likewise take a part of its operand."""
+def part_origin(access: ir.Operation) -> tuple[int, ...]:
+    """Where the part starts that an access to LDS, or a conversion, takes."""
     rank = ir.ShapedType(access.operands[-1].type).rank
     return attribute_of(access, "at", (0,) * rank)
 

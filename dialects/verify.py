@@ -148,7 +148,7 @@ def _lds_access(op: ir.Operation) -> None:
 def _require_part(
     op: ir.Operation, part: tuple[int, ...], whole: tuple[int, ...], noun: str
 ) -> None:
-    origin, rank = ops.lds_origin(op), len(whole)
+    origin, rank = ops.part_origin(op), len(whole)
     require_only_attributes(op, "at")
     if len(part) != rank:
         raise Error(f"has a tile of rank {len(part)} but a {noun} of rank {rank}")

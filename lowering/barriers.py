@@ -73,4 +73,4 @@ def _conflict(earlier: _Access, later: _Access) -> bool:
 
 def _extent(access: ir.Operation) -> tuple[range, ...]:
     shape = ir.ShapedType((*access.results, *access.operands)[0].type).shape
-    return tuple(range(at, at + n) for at, n in zip(ops.lds_origin(access), shape, strict=True))
+    return tuple(range(at, at + n) for at, n in zip(ops.part_origin(access), shape, strict=True))

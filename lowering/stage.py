@@ -41,7 +41,7 @@ def stage_through_lds(function: ir.Operation, target: Target) -> None:
     for op in filter(_is_part, conversions):
         [result] = op.results
         with ir.InsertionPoint(op), at(op):
-            part = ops.lds_load(staged.pop(result), tile_type(result.type), ops.lds_origin(op))
+            part = ops.lds_load(staged.pop(result), tile_type(result.type), ops.part_origin(op))
         result.replace_all_uses_with(part)
     for dot in walk(function, "mx.dot"):
         if any(operand in staged for operand in dot.operands):

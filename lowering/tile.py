@@ -22,16 +22,18 @@ from mlir import ir
 from mxir.dialects import ops
 from mxir.dialects.attributes import array_type, attribute_of, shape_of, tile_type
 from mxir.dialects.bindings import at, body, children, erase, error_at, producer, walk
+from mxir.dialects.encodings import Wmma, wave_count
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
 from mxir.dialects.targets import Target
 from mxir.lowering.distribution import vector_result
 from mxir.lowering.products import multiply
-from mxir.lowering.schedule import GRID_WIDTH, Schedule
+from mxir.lowering.schedule import GRID_WIDTH, INSTRUCTION_SIZE, Schedule
 from mxir.lowering.windows import Window, is_whole_operand
 
 MAX_GRAPH_OPS = 200  # tiling recurses along their chains
 
+_MOST_SUMS = 32  # that a lane finishes at a time
 _TILEABLE = (*ops.GRAPH_OPS, "mx.broadcast", "mx.dequantize", "mx.reduce")
 
 
@@ -118,11 +120,23 @@ def _compute(
         if products
         else vector_result(schedule, output, target)
     )
-    window = Window(origin, schedule.tile[:2], encoding)
-    window.known.update(zip((op.results[0] for op in matmuls), products, strict=True))
-
-    # Every load comes before the first store, as an output may also be an input.
-    tiles = [window.tile_of(op.operands[0]) for op in writes]
-    for op, tile in zip(writes, tiles, strict=True):
-        with at(op):
-            ops.store(tile, op.operands[1], origin)
+    m, n = schedule.tile[:2]
+    # An epilogue that worked on all of a large tile at once would spill.
+    is_large = isinstance(encoding, Wmma) and m * n > _MOST_SUMS * target.wave_size * wave_count(
+        encoding
+    )
+    height = INSTRUCTION_SIZE * schedule.waves[0] if is_large else m
+    for top in range(0, m, height):
+        window = Window([*origin[:-2], origin[-2] + top, origin[-1]], (height, n), encoding)
+        for op, product in zip(matmuls, products, strict=True):
+            strip = (
+                product
+                if height == m
+                else ops.convert_part(product, encoding, window.shape, (top, 0))
+            )
+            window.known[op.results[0]] = strip
+        # The loads come before the first store, as an output may also be an input.
+        tiles = [window.tile_of(op.operands[0]) for op in writes]
+        for op, tile in zip(writes, tiles, strict=True):
+            with at(op):
+                ops.store(tile, op.operands[1], window.origin)

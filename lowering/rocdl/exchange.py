@@ -32,11 +32,18 @@ _BARRIER_COST = 8  # in dwords moved
 
 @lowers("mx.convert_layout")
 def _convert_layout(converter: Converter, op: ir.Operation, values: Registers) -> Registers:
-    wanted = tile_type(op.results[0].type).layout
-    if wanted.shape == values.layout.shape:
+    result, held, origin = tile_type(op.results[0].type), values.layout, ops.part_origin(op)
+    wanted = result.layout
+    if wanted.shape == held.shape:
         return _redistribute(converter, values, wanted)
-    buffer = _scratch_type(converter, values, wanted)
-    return _through_lds(converter, values, wanted, buffer, ops.lds_origin(op))
+    if wanted.threads != held.threads:
+        return _through_lds(
+            converter, values, wanted, _scratch_type(converter, values, wanted), origin
+        )
+    # Each lane holds its share of the part already.
+    first = held.register_at[origin]
+    sources = [first | held.register_at[offset] for offset in wanted.register_offsets]
+    return Registers.build(result, lambda group: values.take([sources[r] for r in group]))
 
 
 def _redistribute(converter: Converter, values: Registers, wanted: Layout) -> Registers:

@@ -94,12 +94,12 @@ def _allocate(converter: Converter, op: ir.Operation) -> Buffer:
 
 @lowers("mx.lds_load")
 def _load(converter: Converter, op: ir.Operation, buffer: Buffer) -> Registers:
-    return buffer.load(converter, tile_type(op.results[0].type).layout, ops.lds_origin(op))
+    return buffer.load(converter, tile_type(op.results[0].type).layout, ops.part_origin(op))
 
 
 @lowers("mx.lds_store")
 def _store(converter: Converter, op: ir.Operation, values: Registers, buffer: Buffer) -> None:
-    buffer.store(converter, values, ops.lds_origin(op))
+    buffer.store(converter, values, ops.part_origin(op))
 
 
 @lowers("mx.barrier")

@@ -28,7 +28,15 @@ def test_the_fused_example_keeps_its_middle_result_in_registers(target, version)
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/gemm.md", "docs/hipdnn.md", "docs/kernels.md", "docs/quantised.md", "docs/pipelines.md"]
+    "page",
+    [
+        "README.md",
+        "docs/gemm.md",
+        "docs/hipdnn.md",
+        "docs/kernels.md",
+        "docs/quantised.md",
+        "docs/pipelines.md",
+    ],
 )
 def test_page(page, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)

@@ -44,6 +44,19 @@ def test_layouts_on_the_schedule_of_large_problems(rng, target, layout):
     )
 
 
+@pytest.mark.parametrize(("order", "compute"), [("r", "float32"), ("c", "float16")])
+def test_the_epilogue_of_a_large_tile_in_place(rng, target, order, compute):
+    a, b = random(rng, (300, 40), "float16"), random(rng, (40, 130), "float16")
+    c, bias = random(rng, (300, 130), "float32", order), random(rng, 130, "float16")
+    expected = exact(a) @ exact(b) - 3 * c + bias
+    schedule = mxir.Schedule(tile=(256, 128, 32), waves=(4, 2))
+    options = {"bias": bias, "out": c}
+    mxir.plan(a, b, c, beta=-3, compute_dtype=compute, schedule=schedule, target=target, **options)(
+        a, b, c, **options
+    )
+    assert relative_error(c, expected) < (1e-6 if compute == "float32" else 1e-3)
+
+
 @pytest.mark.parametrize("chip", TARGETS)
 def test_every_chip(rng, chip):
     a, b = random(rng, (24, 72), "float16"), random(rng, (72, 16), "float16", "c")

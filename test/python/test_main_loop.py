@@ -49,6 +49,13 @@ def test_the_f32_loop_is_mostly_fmas(target):
     assert loop.fma >= 0.85 * loop.valu > 0
 
 
+@pytest.mark.parametrize("dtype", ["bf16", "f32"])
+def test_a_full_epilogue_does_not_spill(target, dtype):
+    a, c = (placeholder((4096, 4096), dtype_named(name)) for name in ("f16", dtype))
+    [kernel] = mxir.plan(a, a.T, c, bias=c[0], activation="gelu", target=target).kernels
+    assert (kernel.report.spills, kernel.report.loop.valu) == (0, 0)
+
+
 def test_counts_on_a_listing_worked_out_by_hand():
     listing = """
 .LBB0_1:

@@ -148,7 +148,26 @@ SPECIAL = [
 UNARY = {
     **{
         name: getattr(np, name)
-        for name in ["cbrt", "ceil", "cosh", "exp", "exp2", "expm1", "floor", "log", "log10", "log1p", "log2", "sinh", "sqrt", "tanh", "trunc", "isnan", "isinf", "isfinite"]
+        for name in [
+            "cbrt",
+            "ceil",
+            "cosh",
+            "exp",
+            "exp2",
+            "expm1",
+            "floor",
+            "log",
+            "log10",
+            "log1p",
+            "log2",
+            "sinh",
+            "sqrt",
+            "tanh",
+            "trunc",
+            "isnan",
+            "isinf",
+            "isfinite",
+        ]
     },
     **{
         f"a{name}": getattr(np, f"arc{name}")
