@@ -20,9 +20,8 @@ def status_mib(field):
 rng = np.random.default_rng(0)
 a, b = (rng.standard_normal((SIZE, SIZE)).astype(np.float16) for _ in range(2))
 out = np.full((SIZE, SIZE), np.nan, np.float32)
-print(
-    f"{len(os.sched_getaffinity(0))} cores; the operands take {(2 * a.nbytes + out.nbytes) >> 20} MiB"
-)
+cores, operand_mib = len(os.sched_getaffinity(0)), (a.nbytes + b.nbytes + out.nbytes) >> 20
+print(f"{cores} cores; the operands take {operand_mib} MiB")
 
 for target in ("gfx1201", "gfx1100"):
     for check in (False, True):

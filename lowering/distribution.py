@@ -96,10 +96,8 @@ def loaded_operand(
     if slow == k_axis:
         per_lane[slow] = min(piece, share // per_lane[fast], shape[slow])
     if code:
-        per_lane[fast] = min(
-            max(min(_code_run(code), share), code.fitting(32 if 8 % code.bits == 0 else 96)),
-            shape[fast],
-        )
+        fills_dwords = 32 // math.gcd(32, code.bits)
+        per_lane[fast] = min(max(min(_code_run(code), share), fills_dwords), shape[fast])
     lanes[fast] = min(shape[fast] // per_lane[fast], _LANES_PER_CACHE_LINE)
     lanes[slow] = min(shape[slow] // per_lane[slow], lane_count // lanes[fast])
     lanes[fast] = lane_count // lanes[slow]

@@ -91,8 +91,7 @@ def _small_schedule(work: Workload, target: Target) -> Schedule:
 
 def _depth(work: Workload, target: Target) -> int:
     # RDNA3's operands take twice the registers and its instructions twice the time, so half the
-    # depth hides the same latency.
-    # With quantised weights it gets the full depth, to share each scale's work among more codes.
+    # depth hides the same latency. Quantised weights get all of it, to spread each scale's work.
     is_deep = (target.wmma_version > 1 or work.is_weight_only) and work.multiplier.uses_matrix_cores
     row_bits = 1024 if is_deep else 512
     depth = row_bits // max(work.stored_bits, work.multiplier.a.bits, work.multiplier.b.bits)

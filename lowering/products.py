@@ -6,93 +6,26 @@ scales, or, for a single row, partial sums in each lane that meet after the loop
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import array_type, attribute_of, element_of, to_type
-from mxir.dialects.bindings import at, producer
-from mxir.dialects.elements import E8M0, F16, F32, Element
-from mxir.dialects.encodings import Blocked, Wmma
+from mxir.dialects.attributes import element_of, shape_of, to_type
+from mxir.dialects.bindings import at
+from mxir.dialects.elements import F16, F32, Element
+from mxir.dialects.encodings import Blocked, Distributed, Wmma
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.targets import Target
 from mxir.dialects.types import ArrayType, TileType
 from mxir.lowering import distribution
-from mxir.lowering.multiplier import MX_BLOCK, Factor, Multiplier, multiplier_for
+from mxir.lowering.multiplier import MX_BLOCK, Multiplier, multiplier_for
 from mxir.lowering.schedule import Schedule
-from mxir.lowering.windows import Window, array_behind, is_whole_operand
-
-
-def _dequantize_behind(operand: ir.Value) -> ir.Operation | None:
-    return producer(operand, "mx.dequantize")
-
-
-def _factor(operand: ir.Value) -> Factor:
-    op = _dequantize_behind(operand)
-    is_mx = op is not None and (element_of(op.operands[1].type), attribute_of(op, "block")) == (
-        E8M0,
-        MX_BLOCK,
-    )
-    if (
-        op
-        and is_mx
-        and is_whole_operand(op.operands[1])
-        and not element_of(op.operands[0].type).is_unsigned
-    ):
-        return Factor(element_of(op.operands[0].type), is_mx=True)
-    return Factor(element_of(operand.type))
-
-
-@dataclass(frozen=True, eq=False)
-class _Trip:
-    """One tile along K."""
-
-    schedule: Schedule
-    target: Target
-    origin: Sequence[Expr]  # of the result's tile
-    k: Expr
-    end: Expr | None  # of K, if this is the tile that may reach it
-
-    def window(self, operand: ir.Value, index: int, encoding: Blocked | None = None) -> Window:
-        """On A (`index` 0) or B, by default in the encoding that loads it best."""
-        array = array_behind(operand)
-        *batch, row, column = self.origin[-ir.MemRefType(array.type).rank :]
-        (m, n, depth), k_edge = self.schedule.tile, "none" if self.end is None else "zero"
-        if index == 0:
-            origin, shape, edges = [row, self.k], (m, depth), ("any", k_edge)
-        else:
-            origin, shape, edges = [self.k, column], (depth, n), (k_edge, "any")
-        op = _dequantize_behind(operand)
-        if op and attribute_of(op, "axis") != -1 - index:
-            raise Error(f"needs the blocks of {'AB'[index]} to lie along K")
-        code = element_of(op.operands[0].type) if op else None
-        encoding = encoding or distribution.loaded_operand(
-            shape, 1 - index, array_type(array.type), self.schedule, self.target, code
-        )
-        return Window([*batch, *origin], shape, encoding, edges)
-
-    def values(self, operand: ir.Value, index: int, element: Element, window: Window) -> ir.Value:
-        """The operand's tile, scales included, with zeros past the end of K."""
-        op = _dequantize_behind(operand)
-        if op is None:
-            return ops.convert(Expr(window.tile_of(operand)), element).value
-        with at(op):
-            narrowest = min(element, element_of(operand.type), key=lambda x: x.bits)
-            tile = ops.convert(Expr(window.dequantized(op, to_type(narrowest))), element)
-        # Codes past the end may be anything, and so may become infinite when they are scaled.
-        code = element_of(op.operands[0].type)
-        if self.end is not None and (code.is_unsigned or code.bits < 8):
-            tile = tile.where(window.positions(-1 - index) < window.everywhere(self.end), 0)
-        return tile.value
-
-    def unscaled(self, operand: ir.Value, element: Element, window: Window) -> ir.Value:
-        op = _dequantize_behind(operand)
-        if op and not element_of(op.operands[0].type).is_float:
-            return window.dequantized(op, to_type(element), is_scaled=False)
-        return ops.convert(Expr(window.tile_of(op.operands[0] if op else operand)), element).value
+from mxir.lowering.trips import Operand, Trip
+from mxir.lowering.windows import array_behind
 
 
 def multiply(
@@ -103,26 +36,31 @@ def multiply(
     target: Target,
 ) -> list[ir.Value]:
     """All the matmuls share one loop, and each tile that they have in common."""
+    pairs = [(Operand(op.operands[0], 0), Operand(op.operands[1], 1)) for op in matmuls]
     multipliers = []
-    for op in matmuls:
+    for op, (a, b) in zip(matmuls, pairs, strict=True):
         with at(op):
-            a, b = map(_factor, op.operands[:2])
-            multipliers.append(multiplier_for(a, b, element_of(op.results[0].type), target))
+            if shape_of(a.value.type)[-1] != shape_of(pairs[0][0].value.type)[-1]:
+                raise Error("must have the K of the function's first mx.matmul")
+            accumulator = element_of(op.results[0].type)
+            multipliers.append(multiplier_for(a.factor, b.factor, accumulator, target))
     way: _Dots | _RowDots
     if schedule.tile[0] == 1:
-        way = _RowDots(matmuls, schedule, target)
+        if len(pairs) > 1 or multipliers[0].accumulator != F32 or pairs[0][0].dequantize:
+            raise Error("has a tile of one row, which needs one real product in f32 and a plain A")
+        way = _RowDots(*pairs[0], schedule, target)
     else:
         uses_matrix_cores = any(how.uses_matrix_cores for how in multipliers)
         distribute = distribution.matrix_result if uses_matrix_cores else distribution.vector_result
-        way = _Dots(matmuls, multipliers, distribute(schedule, output, target), schedule)
+        way = _Dots(pairs, multipliers, distribute(schedule, output, target), schedule)
 
     end, first, last = _k_range(matmuls[0], origin, schedule)
     sums = ops.loop(
         first,
         last,
         schedule.tile[2],
-        way.add(_Trip(schedule, target, origin, last, end), way.zeros()),
-        lambda k, sums: way.add(_Trip(schedule, target, origin, k, None), sums),
+        way.add(Trip(schedule, target, origin, last, end), way.zeros()),
+        lambda k, sums: way.add(Trip(schedule, target, origin, k, None), sums),
         prefetch=schedule.prefetch > 0,
     )
     return [ops.reduce(parts, 0, "add") for parts in sums] if schedule.tile[0] == 1 else sums
@@ -137,7 +75,7 @@ def _k_range(
     parts = ir.ShapedType(matmul.results[0].type).shape[0] if is_split else 1
     if parts != schedule.split_k:
         raise Error(f"cuts K into {parts} parts, but its schedule has split_k = {schedule.split_k}")
-    if len(matmul.operands) == 2 and _dequantize_behind(matmul.operands[0]):
+    if len(matmul.operands) == 2 and Operand(matmul.operands[0], 0).dequantize:
         raise Error("needs K as its third operand, since A's codes do not show it")
     end = Expr(matmul.operands[2]) if len(matmul.operands) > 2 else ops.size(a, -1)
     last = (end - 1).maximum(0) // depth
@@ -151,133 +89,104 @@ def _k_range(
 
 @dataclass(frozen=True)
 class _Dots:
-    matmuls: Sequence[ir.Operation]
+    pairs: Sequence[tuple[Operand, Operand]]
     multipliers: Sequence[Multiplier]
     encoding: Wmma | Blocked
     schedule: Schedule
 
     def zeros(self) -> list[ir.Value]:
-        types = (
-            TileType(self.schedule.tile[:2], how.accumulator, self.encoding)
-            for how in self.multipliers
-        )
+        shape = self.schedule.tile[:2]
+        types = (TileType(shape, how.accumulator, self.encoding) for how in self.multipliers)
         return [constant(to_type(type_), 0) for type_ in types]
 
-    def add(self, trip: _Trip, sums: list[ir.Value]) -> list[ir.Value]:
-        uses = [
-            [(op.operands[0], 0, how.a), (op.operands[1], 1, how.b)]
-            for op, how in zip(self.matmuls, self.multipliers, strict=True)
-        ]
+    def add(self, trip: Trip, sums: list[ir.Value]) -> list[ir.Value]:
+        @functools.cache
+        def tile(operand: Operand, element: Element) -> ir.Value:
+            depth = self.schedule.tile[2]
+            encoding = distribution.dot_operand(operand.index, self.encoding, element, depth)
+            return ops.convert_layout(trip.values(operand, element), encoding)
+
+        products = list(zip(self.pairs, self.multipliers, sums, strict=True))
         if any(how.scales_sums for how in self.multipliers):
-            return [self._add_scaled(trip, pair, c) for pair, c in zip(uses, sums, strict=True)]
-
-        def operand(value: ir.Value, index: int, element: Element) -> ir.Value:
-            encoding = distribution.dot_operand(
-                index, self.encoding, element, self.schedule.tile[2]
-            )
-            return ops.convert_layout(
-                trip.values(value, index, element, trip.window(value, index)), encoding
-            )
-
-        tiles = {use: operand(*use) for use in dict.fromkeys(use for pair in uses for use in pair)}
-        return [ops.dot(tiles[a], tiles[b], c) for (a, b), c in zip(uses, sums, strict=True)]
+            return [self._add_scaled(trip, a, b, how, c) for (a, b), how, c in products]
+        # All tiles come before the first dot, so that one barrier serves them.
+        ready = [(tile(a, how.a), tile(b, how.b), c) for (a, b), how, c in products]
+        return [ops.dot(*operands) for operands in ready]
 
     def _add_scaled(
-        self, trip: _Trip, uses: list[tuple[ir.Value, int, Element]], sums: ir.Value
+        self, trip: Trip, a: Operand, b: Operand, how: Multiplier, sums: ir.Value
     ) -> ir.Value:
-        m, n, depth = self.schedule.tile
-        if depth < MX_BLOCK:
+        if self.schedule.tile[2] < MX_BLOCK:
             raise Error(f"scales its sums, so the tile's K must be at least {MX_BLOCK}")
-        sides = []
-        for value, index, element in uses:
-            window, op = trip.window(value, index), _dequantize_behind(value)
-            if op and _factor(value).is_mx:
-                scales = self._scales(
-                    op.operands[1], window.over_blocks(-1 - index, MX_BLOCK, MX_BLOCK), trip, index
-                )
-                sides.append((trip.unscaled(value, element, window), scales))
-            else:
-                sides.append(
-                    (trip.values(value, index, element, window), constant(to_type(F32), 1))
-                )
-
-        for block in range(depth // MX_BLOCK):
-            operands, factors = [], []
-            for (_, index, element), (tile, scales), size, step in zip(
-                uses, sides, (m, n), (1, -1), strict=True
-            ):
-                encoding = distribution.dot_operand(index, self.encoding, element, MX_BLOCK)
-                operands.append(
-                    ops.convert_part(
-                        tile, encoding, (size, MX_BLOCK)[::step], (0, block * MX_BLOCK)[::step]
-                    )
-                )
-                if isinstance(scales.type, ir.ShapedType):
-                    scales = ops.convert_part(
-                        scales, self.encoding, (size, 1)[::step], (0, block)[::step]
-                    )
-                factors.append(scales)
-            sums = emit("mx.scaled_dot", [*operands, sums, *factors], sums.type)
+        sides = [
+            (a, *self._tile_and_scales(trip, a, how.a)),
+            (b, *self._tile_and_scales(trip, b, how.b)),
+        ]
+        for block in range(self.schedule.tile[2] // MX_BLOCK):
+            (x, x_scales), (y, y_scales) = (self._block_of(*side, block) for side in sides)
+            sums = emit("mx.scaled_dot", [x, y, sums, x_scales, y_scales], sums.type)
         return sums
 
-    def _scales(self, scales: ir.Value, window: Window, trip: _Trip, index: int) -> ir.Value:
-        """Widened once for the workgroup, on their way into LDS."""
-        encoding = distribution.one_row_a_lane(window.shape, index, self.schedule, trip.target)
-        return ops.convert(Expr(replace(window, encoding=encoding).tile_of(scales)), F32).value
+    def _tile_and_scales(
+        self, trip: Trip, operand: Operand, element: Element
+    ) -> tuple[ir.Value, ir.Value]:
+        """The scales are widened here, once for the workgroup, on their way into LDS."""
+        if not operand.is_mx or operand.scales is None:
+            return trip.values(operand, element), constant(to_type(F32), 1)
+        window = trip.window(operand).over_blocks(operand.k_axis, MX_BLOCK, MX_BLOCK)
+        encoding = distribution.one_row_a_lane(
+            window.shape, operand.index, self.schedule, trip.target
+        )
+        scales = Expr(replace(window, encoding=encoding).tile_of(operand.scales))
+        return trip.unscaled(operand, element), ops.convert(scales, F32).value
+
+    def _block_of(
+        self, operand: Operand, tile: ir.Value, scales: ir.Value, block: int
+    ) -> tuple[ir.Value, ir.Value]:
+        def part(whole: ir.Value, encoding: Distributed, depth: int) -> ir.Value:
+            shape = operand.by_axis(self.schedule.tile[operand.index], depth)
+            return ops.convert_part(whole, encoding, shape, operand.by_axis(0, block * depth))
+
+        encoding = distribution.dot_operand(
+            operand.index, self.encoding, element_of(tile.type), MX_BLOCK
+        )
+        return part(tile, encoding, MX_BLOCK), part(
+            scales, self.encoding, 1
+        ) if operand.is_mx else scales
 
 
 class _RowDots:
     """Lanes lie along K, so each byte of B goes from memory to the one lane that needs it."""
 
-    def __init__(self, matmuls: Sequence[ir.Operation], schedule: Schedule, target: Target) -> None:
-        self._a, self._b = matmuls[0].operands[:2]
-        is_float = all(
-            element_of(x.type).is_float and element_of(x.type).bits <= 32
-            for x in (self._a, self._b)
-        )
-        if (
-            len(matmuls) > 1
-            or element_of(matmuls[0].results[0].type) != F32
-            or not is_float
-            or _dequantize_behind(self._a)
-        ):
-            raise Error("has a tile of one row, which needs one real product in f32 and a plain A")
-        op = self._dequantize = _dequantize_behind(self._b)
-        stored = element_of((op.operands[0] if op else self._b).type)
-        self._encoding = distribution.along_k(schedule, stored, target)
-        self._run = min(
-            self._encoding.per_lane[0], attribute_of(op, "block") if op else schedule.tile[2]
-        )
-        # Scaling each run's sum saves an instruction a weight. It needs exact f16 values, and MX
-        # scales could bring a sum with a wider A back from overflow.
-        self._scales_sums = (
-            op is not None
-            and self._run > 1
-            and is_whole_operand(op.operands[1])
-            and not any(element_of(x.type).is_float for x in op.operands[2:])
-            and (stored.is_unsigned or element_of(self._a.type) == F16)
-        )
-        self._run = self._run if self._scales_sums else self._encoding.per_lane[0]
+    def __init__(self, a: Operand, b: Operand, schedule: Schedule, target: Target) -> None:
+        self._a, self._b = a, b
+        self._encoding = distribution.along_k(schedule, b.code, target)
+        # Scaling each run's sum saves an instruction a weight. It needs values that are exact in
+        # f16, and an MX scale could have brought a sum with a wider A back from overflow.
+        zero_points = b.dequantize.operands[2:] if b.dequantize else ()
+        is_exact = not any(element_of(value.type).is_float for value in zero_points)
+        is_safe = b.code.is_unsigned or a.element == F16
+        self._scales_of_sums = b.scales if b.block > 1 and is_exact and is_safe else None
+
+        held = self._encoding.per_lane[0]
+        self._run = held if self._scales_of_sums is None else min(held, b.block)
         shape = (schedule.tile[2] // self._run, schedule.tile[1])
         self._sums = to_type(TileType(shape, F32, self._encoding.coarsened(0, self._run)))
 
     def zeros(self) -> list[ir.Value]:
         return [constant(self._sums, 0)]
 
-    def add(self, trip: _Trip, sums: list[ir.Value]) -> list[ir.Value]:
-        def widened(value: ir.Value) -> Element:
-            return F16 if element_of(value.type).bits < 16 else element_of(value.type)
+    def add(self, trip: Trip, sums: list[ir.Value]) -> list[ir.Value]:
+        a, b, total = self._a, self._b, Expr(sums[0])
+        a_element, b_element = (F16 if x.element.bits < 16 else x.element for x in (a, b))
+        row = trip.values(a, a_element, self._encoding.transposed())
 
-        window = trip.window(self._b, 1, self._encoding)
-        row = trip.values(
-            self._a, 0, widened(self._a), trip.window(self._a, 0, self._encoding.transposed())
-        )
-        op = self._dequantize
-        if not op or not self._scales_sums:
-            matrix = trip.values(self._b, 1, widened(self._b), window)
-            return [(Expr(emit("mx.partial_dot", [row, matrix], self._sums)) + Expr(sums[0])).value]
-        parts = Expr(emit("mx.partial_dot", [row, trip.unscaled(self._b, F16, window)], self._sums))
-        scales = window.over_blocks(-2, attribute_of(op, "block"), self._run).tile_of(
-            op.operands[1]
-        )
-        return [parts.apply("math.fma", ops.convert(Expr(scales), F32), Expr(sums[0])).value]
+        def times_row(matrix: ir.Value) -> Expr:
+            return Expr(emit("mx.partial_dot", [row, matrix], self._sums))
+
+        if self._scales_of_sums is None:
+            return [(times_row(trip.values(b, b_element, self._encoding)) + total).value]
+        parts = times_row(trip.unscaled(b, F16, self._encoding))
+        blocks = trip.window(b, self._encoding).over_blocks(b.k_axis, b.block, self._run)
+        scales = ops.convert(Expr(blocks.tile_of(self._scales_of_sums)), F32)
+        return [parts.apply("math.fma", scales, total).value]

@@ -115,7 +115,7 @@ class _Graph:
     ) -> Number:
         if format_ is None:
             return self._read(name, element, is_used)
-        k_axis, code = -1 if name == "a" else -2, format_.code
+        code, (row_axis, k_axis) = format_.code, (-2, -1) if name == "a" else (-1, -2)
         parts = {
             key.partition(".")[2]: ops.read(ops.guard(array, is_used))
             for key, [array] in self.arguments.items()
@@ -123,11 +123,10 @@ class _Graph:
         }
         codes, scales, zero_points = parts[""], parts["scales"], parts.get("zero_points")
         if element_of(codes.type) != code and format_.packed_along:
-            codes = ops.unpack(codes, k_axis if format_.packed_along == "k" else -3 - k_axis, code)
+            codes = ops.unpack(codes, k_axis if format_.packed_along == "k" else row_axis, code)
         elif element_of(codes.type) != code:
-            codes = (
-                Expr(codes).cast("arith.trunci", f"i{code.bits}").cast("arith.bitcast", code).value
-            )
+            low_bits = Expr(codes).cast("arith.trunci", f"i{code.bits}")
+            codes = low_bits.cast("arith.bitcast", code).value
         if zero_points and element_of(zero_points.type) == U8 != code:
             zero_points = ops.unpack(zero_points, k_axis, code)
         if "g_idx" in parts:
@@ -136,13 +135,10 @@ class _Graph:
         if not zero_points and not format_.is_mx:
             zero_points = Expr.of(I32, 1 << code.bits - 1).value
         block = 1 if "g_idx" in parts else format_.block
-        return [
-            Expr(
-                ops.dequantize(
-                    codes, scales, zero_points, element, k_axis, block, format_.is_interleaved
-                )
-            )
-        ]
+        values = ops.dequantize(
+            codes, scales, zero_points, element, k_axis, block, format_.is_interleaved
+        )
+        return [Expr(values)]
 
     def _product(self, k: Expr, is_used: Expr, parts: int) -> Number:
         problem = self.problem

@@ -118,17 +118,7 @@ def gather_operands(
 ) -> Operands:
     """Without `out`, the result is a new array if `allocate` is set, and else a placeholder."""
     a, b = (x if isinstance(x, Quantised) else _array(name, x) for name, x in (("a", a), ("b", b)))
-    formats: dict[str, Format] = {}
-    stored: dict[str, Array] = {}
-    for name, x in (("a", a), ("b", b)):
-        if isinstance(x, Quantised):
-            formats[name], parts = operand_parts(name, x)
-            stored |= {
-                name if key == "codes" else f"{name}.{key}": _array(key, y)
-                for key, y in parts.items()
-            }
-        else:
-            stored[name] = x if x.ndim != 1 else x[None] if name == "a" else x[:, None]
+    formats, stored = _stored_parts(a, b)
     c, bias = (None if x is None else _array(name, x) for name, x in (("c", c), ("bias", bias)))
     if out is not None and not isinstance(out, np.ndarray):
         raise Error(f"out must be a NumPy array, not {type(out).__name__}")
@@ -176,6 +166,24 @@ def gather_operands(
     if out is not None:
         _check_out(operands)
     return operands
+
+
+def _stored_parts(
+    a: Array | Quantised, b: Array | Quantised
+) -> tuple[dict[str, Format], dict[str, Array]]:
+    """The formats of those that are quantised, and all their arrays, as matrices."""
+    formats: dict[str, Format] = {}
+    arrays: dict[str, Array] = {}
+    for name, operand in (("a", a), ("b", b)):
+        if isinstance(operand, Quantised):
+            formats[name], parts = operand_parts(name, operand)
+            for part, array in parts.items():
+                arrays[name if part == "codes" else f"{name}.{part}"] = _array(part, array)
+        else:
+            arrays[name] = (
+                np.expand_dims(operand, int(name == "b")) if operand.ndim == 1 else operand
+            )
+    return formats, arrays
 
 
 def _array(name: str, value: Any) -> Array:

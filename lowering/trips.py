@@ -1,0 +1,127 @@
+"""The tiles of A and B that one trip of the loop along K needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from mlir import ir
+
+from mxir.dialects import ops
+from mxir.dialects.attributes import array_type, attribute_of, element_of, to_type
+from mxir.dialects.bindings import at, producer
+from mxir.dialects.elements import E8M0, Element
+from mxir.dialects.encodings import Blocked
+from mxir.dialects.errors import Error
+from mxir.dialects.expr import Expr
+from mxir.dialects.targets import Target
+from mxir.lowering import distribution
+from mxir.lowering.multiplier import MX_BLOCK, Factor
+from mxir.lowering.schedule import Schedule
+from mxir.lowering.windows import Window, array_behind, is_whole_operand
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A (`index` 0) or B of a matmul."""
+
+    value: ir.Value
+    index: int
+
+    @property
+    def k_axis(self) -> int:
+        return -1 - self.index
+
+    def by_axis(self, for_rows: Item, for_k: Item) -> tuple[Item, Item]:
+        """A's rows are along M, and B's "rows" along N."""
+        return (for_k, for_rows) if self.index else (for_rows, for_k)
+
+    @property
+    def element(self) -> Element:
+        return element_of(self.value.type)
+
+    @property
+    def dequantize(self) -> ir.Operation | None:
+        return producer(self.value, "mx.dequantize")
+
+    @property
+    def codes(self) -> ir.Value:
+        """The operand itself, unless it is quantised."""
+        return self.dequantize.operands[0] if self.dequantize else self.value
+
+    @property
+    def code(self) -> Element:
+        return element_of(self.codes.type)
+
+    @property
+    def scales(self) -> ir.Value | None:
+        op = self.dequantize
+        return op.operands[1] if op and is_whole_operand(op.operands[1]) else None
+
+    @property
+    def block(self) -> int:
+        return attribute_of(self.dequantize, "block") if self.dequantize else 1
+
+    @property
+    def is_mx(self) -> bool:
+        has_mx_scales = self.scales is not None and element_of(self.scales.type) == E8M0
+        return has_mx_scales and self.block == MX_BLOCK and not self.code.is_unsigned
+
+    @property
+    def factor(self) -> Factor:
+        return Factor(self.code if self.is_mx else self.element, self.is_mx)
+
+
+@dataclass(frozen=True, eq=False)
+class Trip:
+    schedule: Schedule
+    target: Target
+    origin: Sequence[Expr]  # of the result's tile
+    k: Expr
+    end: Expr | None  # of K, if this is the tile that may reach it
+
+    def window(self, operand: Operand, encoding: Blocked | None = None) -> Window:
+        """By default in the encoding that loads it best."""
+        op, array = operand.dequantize, array_type(array_behind(operand.value).type)
+        if op and attribute_of(op, "axis") != operand.k_axis:
+            raise Error(f"needs the blocks of {'AB'[operand.index]} to lie along K")
+        *batch, row, column = self.origin[-len(array.shape) :]
+        origin = operand.by_axis((row, column)[operand.index], self.k)
+        shape = operand.by_axis(self.schedule.tile[operand.index], self.schedule.tile[2])
+        edges = operand.by_axis("any", "none" if self.end is None else "zero")
+        encoding = encoding or distribution.loaded_operand(
+            shape,
+            operand.k_axis % 2,
+            array,
+            self.schedule,
+            self.target,
+            operand.code if op else None,
+        )
+        return Window([*batch, *origin], shape, encoding, edges)
+
+    def values(
+        self, operand: Operand, element: Element, encoding: Blocked | None = None
+    ) -> ir.Value:
+        """Scales included, and with zeros past the end of K."""
+        op, window = operand.dequantize, self.window(operand, encoding)
+        if op is None:
+            return ops.convert(Expr(window.tile_of(operand.value)), element).value
+        with at(op):
+            narrowest = element if element.bits < operand.element.bits else operand.element
+            tile = ops.convert(Expr(window.dequantized(op, to_type(narrowest))), element)
+        # Codes past the end may be anything, and so may become infinite when they are scaled.
+        if self.end is not None and (operand.code.is_unsigned or operand.code.bits < 8):
+            tile = tile.where(window.positions(operand.k_axis) < window.everywhere(self.end), 0)
+        return tile.value
+
+    def unscaled(
+        self, operand: Operand, element: Element, encoding: Blocked | None = None
+    ) -> ir.Value:
+        """Past the end of K these are finite, and the other operand or the scale is zero."""
+        window = self.window(operand, encoding)
+        if operand.dequantize and not operand.code.is_float:
+            return window.dequantized(operand.dequantize, to_type(element), is_scaled=False)
+        return ops.convert(Expr(window.tile_of(operand.codes)), element).value
