@@ -159,6 +159,18 @@ class Expr:
             return self._arith("remui -", other)
         return self - self // other * other
 
+    def __rfloordiv__(self: AnyExpr, other: int) -> AnyExpr:
+        return type(self).of(self.type, other) // self
+
+    def __rmod__(self: AnyExpr, other: int) -> AnyExpr:
+        return type(self).of(self.type, other) % self
+
+    def __rlshift__(self: AnyExpr, other: int) -> AnyExpr:
+        return self._arith("shli -", other, swap=True)
+
+    def __rrshift__(self: AnyExpr, other: int) -> AnyExpr:
+        return self._arith("shrui -", other, swap=True)
+
     def __neg__(self: AnyExpr) -> AnyExpr:
         return self.apply("arith.negf") if self.is_float else 0 - self
 

@@ -112,16 +112,21 @@ class Trip:
         with at(op):
             narrowest = element if element.bits < operand.element.bits else operand.element
             tile = ops.convert(Expr(window.dequantized(op, to_type(narrowest))), element)
-        # Codes past the end may be anything, and so may become infinite when they are scaled.
-        if self.end is not None and (operand.code.is_unsigned or operand.code.bits < 8):
-            tile = tile.where(window.positions(operand.k_axis) < window.everywhere(self.end), 0)
-        return tile.value
+        return self._without_padding(operand, window, tile)
 
     def unscaled(
         self, operand: Operand, element: Element, encoding: Blocked | None = None
     ) -> ir.Value:
-        """Past the end of K these are finite, and the other operand or the scale is zero."""
-        window = self.window(operand, encoding)
-        if operand.dequantize and not operand.code.is_float:
-            return window.dequantized(operand.dequantize, to_type(element), is_scaled=False)
-        return ops.convert(Expr(window.tile_of(operand.codes)), element).value
+        """Past the end of K, A is zero. B's codes are finite, so they may stay as they are."""
+        op, window = operand.dequantize, self.window(operand, encoding)
+        if op and not operand.code.is_float:
+            tile = Expr(window.dequantized(op, to_type(element), is_scaled=False))
+        else:
+            tile = ops.convert(Expr(window.tile_of(operand.codes)), element)
+        return tile.value if operand.index else self._without_padding(operand, window, tile)
+
+    def _without_padding(self, operand: Operand, window: Window, tile: Expr) -> ir.Value:
+        """A load stops where the array does, but integer and packed codes may go on past K."""
+        if self.end is None or not (operand.code.is_unsigned or operand.code.bits < 8):
+            return tile.value
+        return tile.where(window.positions(operand.k_axis) < window.everywhere(self.end), 0).value

@@ -127,7 +127,7 @@ class Value(Expr):
 
     @_located
     def astype(self, element: str) -> Value:
-        """Rounded to nearest even, or wrapped, if `element` is narrower."""
+        """Floats round to nearest even, or towards zero into integers; integers wrap."""
         value = (
             self.cast("arith.index_cast", "i32") if isinstance(self.type, ir.IndexType) else self
         )
@@ -145,7 +145,15 @@ class Value(Expr):
     @_located
     def reduce(self, axis: int, kind: str = "add") -> Value:
         """Combine along `axis`, which stays with length 1. `kind` is add, mul, min or max."""
-        return Value(ops.reduce(self.value, axis + len(self.shape) * (axis < 0), kind))
+        if not -len(self.shape) <= axis < len(self.shape):
+            raise Error(f"a tile of the shape {self.shape} has no axis {axis}")
+        return Value(ops.reduce(self.value, axis % len(self.shape), kind))
+
+
+def _held(tile: object) -> ir.Value:
+    if not isinstance(tile, Value) or not tile.shape:
+        raise Error(f"expected a tile, not {tile!r}; tile.full makes one from a scalar")
+    return tile.value
 
 
 @dataclass(frozen=True)
@@ -166,13 +174,16 @@ class Array:
         encoding: Distributed,
         edges: Sequence[str] | None = None,
     ) -> Value:
-        """The tile that starts at `origin`. What lies outside the array is zero by default."""
+        """The tile that starts at `origin`. What lies past the end is zero by default.
+
+        An origin below zero puts all of the tile outside.
+        """
         return Value(ops.load(self._value, origin, tuple(shape), encoding, edges))
 
     @_located
     def store(self, tile: Value, origin: Sequence[Value | int]) -> None:
         """What lies outside the array is dropped."""
-        ops.store(tile.value, self._value, origin)
+        ops.store(_held(tile), self._value, origin)
 
 
 class Buffer:
@@ -196,7 +207,7 @@ class Buffer:
 
     @_located
     def store(self, tile: Value, at: Sequence[int] | None = None) -> None:
-        ops.lds_store(tile.value, self._value, at)
+        ops.lds_store(_held(tile), self._value, at)
 
 
 def array(
@@ -247,7 +258,7 @@ def full(shape: Sequence[int], number: Value | float, element: str, encoding: Di
 @_located
 def dot(a: Value, b: Value, c: Value) -> Value:
     """`a @ b + c`."""
-    return Value(ops.dot(a.value, b.value, c.value))
+    return Value(ops.dot(_held(a), _held(b), _held(c)))
 
 
 @_located

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import tokenize
+from pathlib import Path
 
 import numpy as np
 
@@ -10,11 +12,26 @@ from mxir.dialects.errors import Error
 from mxir.frontends.operands import Array
 from mxir.frontends.precision import DType
 
+_HEADER_BYTES = 4096
+_E5M2 = b"'descr': '<f1'"
+
+
+def _mapped(name: str) -> Array:
+    with Path(name).open("rb") as file:
+        start = file.read(_HEADER_BYTES)
+    if _E5M2 not in start.partition(b"\n")[0]:
+        return np.lib.format.open_memmap(name, "r")
+    # NumPy writes this type, but cannot read it.
+    header = io.BytesIO(start.replace(_E5M2, b"'descr': '|u1'", 1))
+    np.lib.format.read_magic(header)
+    shape, is_fortran, _ = np.lib.format.read_array_header_1_0(header)
+    return np.memmap(name, "float8_e5m2", "r", header.tell(), shape, "F" if is_fortran else "C")
+
 
 def load_array(name: str, dtype: DType | None) -> Array:
     """NumPy saves the types of ml_dtypes as raw bytes, so `dtype` must say which it was."""
     try:
-        array: Array = np.lib.format.open_memmap(name, "r")
+        array = _mapped(name)
     except OSError as error:
         raise Error(f"cannot read {name}: {error.strerror}") from None
     except (ValueError, TypeError, SyntaxError, OverflowError, tokenize.TokenError) as error:

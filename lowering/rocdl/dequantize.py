@@ -75,8 +75,8 @@ def _dequantize(
     else:
         values = codes.in_f16(held, code)
     working = F16 if scales.element == result == F16 and not fractional else F32
-    # A NaN that comes from 16 bits has an empty low half, so rounding needs no test for one.
-    is_cut = result == BF16 and all(x.element.bits <= 16 for x in (scales, *fractional))
+    # A NaN that comes from these types has an empty low half, so rounding needs no test for one.
+    is_cut = result == BF16 and all(x.element in (BF16, E8M0) for x in (scales, *fractional))
 
     def scaled(group: Group) -> ir.Value:
         value = ops.convert(Expr(values.take(group)), working)

@@ -105,7 +105,7 @@ def _array_values(parameter: Parameter, type_: ArrayType, array: NDArray[Any]) -
         raise Error(f"{parameter.name} is read-only, but the kernel writes it")
     if array.size:
         # The stride of an axis of length 1 means nothing.
-        moving = [axis for axis, size in enumerate(shape) if size > 1]
+        moving = [axis for axis, size in enumerate(array.shape) if size > 1]
         for axis in moving:
             if type_.strides[axis] not in (None, strides[axis]):
                 raise refuse(f"have a stride of {type_.strides[axis]} elements along axis {axis}")

@@ -30,9 +30,10 @@ def resolve_device(device: Device | str | None, stream: object = None) -> Device
         raise Error("the simulator has no streams; leave stream out")
     if isinstance(device, Device) and not isinstance(device, type):
         return device
-    if device is None or device == "sim":
+    name = "sim" if device is None else device if isinstance(device, str) else None
+    if name == "sim":
         return Simulator()
-    if device in ("hip", "cuda"):
+    if name in ("hip", "cuda"):
         raise Error(f"this release cannot launch on '{device}'; use device='sim'")
     raise Error(f"unknown device {device!r}; use 'sim' or an mxir.Simulator")
 
@@ -54,6 +55,8 @@ def launch(
     kernel: Kernel, grid: int | Sequence[int], *operands: object, device: Device | str | None = None
 ) -> None:
     """Run `kernel` on a grid of workgroups, with an array or a number for each of its arguments."""
+    if not isinstance(kernel, Kernel):
+        raise Error(f"launch needs a kernel from mxir.compile, not {type(kernel).__name__}")
     runner, arguments = resolve_device(device), bind(kernel.signature, operands)
     sizes = list(grid) if isinstance(grid, Sequence) else [grid]
     if not 1 <= len(sizes) <= 3 or not all(

@@ -59,6 +59,7 @@ class NBitsTensor(Quantised):
         rows = len(self.data)
         self.scales = _by_rows("scales", _typed("scales", scales, _FLOATS), rows, blocks)
         arrays = {"codes": self.data.reshape(rows, blocks * blob), "scales": self.scales}
+        self.data = arrays["codes"].reshape(self.data.shape)  # a copy, if its blocks lay apart
 
         self.zero_points = self.g_idx = None
         if zero_points is not None:

@@ -55,6 +55,7 @@ class Operands:
     k: int
     formats: dict[str, Format]  # of "a" or "b", if it is quantised
     extras: dict[str, Array]  # their other arrays, such as "b.scales"
+    repeated_rows: tuple[str, ...]  # those of "c" and "bias" that are one row, whatever M is
 
     @property
     def batch(self) -> int:
@@ -117,21 +118,29 @@ def gather_operands(
     allocate: bool,
 ) -> Operands:
     """Without `out`, the result is a new array if `allocate` is set, and else a placeholder."""
-    a, b = (x if isinstance(x, Quantised) else _array(name, x) for name, x in (("a", a), ("b", b)))
+    a, b = (
+        x if isinstance(x, Quantised) else as_array(name, x) for name, x in (("a", a), ("b", b))
+    )
     formats, stored = _stored_parts(a, b)
-    c, bias = (None if x is None else _array(name, x) for name, x in (("c", c), ("bias", bias)))
+    is_c_typed = c is not None and type(c) not in (int, float, complex)
+    c, bias = (None if x is None else as_array(name, x) for name, x in (("c", c), ("bias", bias)))
     if out is not None and not isinstance(out, np.ndarray):
         raise Error(f"out must be a NumPy array, not {type(out).__name__}")
     compute, dtype = choose_types(
         formats.get("a", stored["a"].dtype),
         formats.get("b", stored["b"].dtype),
-        None if c is None else c.dtype,
+        c.dtype if is_c_typed else None,
         None if bias is None else bias.dtype,
         options.out_dtype if out is None else out.dtype,
         options.compute_dtype,
     )
     if options.out_dtype is not None:
         dtype_named(options.out_dtype)
+    if c is not None and not is_c_typed:  # as in NumPy, a Python number does not widen the result
+        c = np.array(
+            _scalar("c", c.item(), compute),
+            np.promote_types(compute, "f4") if compute.kind == "f" else compute,
+        )
     _check_activation(options.activation, compute)
     alpha = _scalar("alpha", alpha, compute)
     beta = _scalar("beta", int(c is not None) if beta is None else beta, compute)
@@ -159,10 +168,15 @@ def gather_operands(
     if bias is not None:
         views["bias"] = np.broadcast_to(bias, (*batch, m, n))
     views = _with_fewest_axes(views, may_join_m="a" not in formats)
+    if b.ndim > 2 and views["d"].ndim == 2:  # a plan for a batch of one must serve larger ones
+        views = {name: view[None] for name, view in views.items()}
+    repeated = ("bias", "c") if c is not None and c.ndim < min(2, b.ndim) else ("bias",)
     a, b, c, bias, d = (views.get(name) for name in ("a", "b", "c", "bias", "d"))
     assert d is not None
     extras = {name: view for name, view in views.items() if "." in name}
-    operands = Operands(a, b, c, bias, d, alpha, beta, compute, options, result, k, formats, extras)
+    operands = Operands(
+        a, b, c, bias, d, alpha, beta, compute, options, result, k, formats, extras, repeated
+    )
     if out is not None:
         _check_out(operands)
     return operands
@@ -178,7 +192,7 @@ def _stored_parts(
         if isinstance(operand, Quantised):
             formats[name], parts = operand_parts(name, operand)
             for part, array in parts.items():
-                arrays[name if part == "codes" else f"{name}.{part}"] = _array(part, array)
+                arrays[name if part == "codes" else f"{name}.{part}"] = as_array(part, array)
         else:
             arrays[name] = (
                 np.expand_dims(operand, int(name == "b")) if operand.ndim == 1 else operand
@@ -186,7 +200,7 @@ def _stored_parts(
     return formats, arrays
 
 
-def _array(name: str, value: Any) -> Array:
+def as_array(name: str, value: Any) -> Array:
     if isinstance(value, np.ma.MaskedArray):
         raise Error(f"{name} is a masked array; fill it first")
     try:
@@ -207,7 +221,9 @@ def _new(shape: tuple[int, ...], dtype: DType) -> Array:
 
 def _check_activation(activation: object, compute: DType) -> None:
     allowed = {"i": ACTIVATIONS[:1], "c": ()}.get(compute.kind, ACTIVATIONS)
-    if activation is not None and activation not in ACTIVATIONS:
+    if activation is not None and (
+        not isinstance(activation, str) or activation not in ACTIVATIONS
+    ):
         raise Error(f"unknown activation {activation!r}; choose from {', '.join(ACTIVATIONS)}")
     if activation is not None and activation not in allowed:
         raise Error(f"{activation} is not defined on {compute}")

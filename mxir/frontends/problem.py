@@ -123,7 +123,7 @@ def describe(operands: Operands, target: Target) -> Problem:
             return I32 if name == "k" else epilogue
         if name in SCALARS:
             return ArrayType((1,), real_element(value.dtype), (1,))
-        array = addressing_class(value, target, is_row=name == "bias")
+        array = addressing_class(value, target, is_row=name in operands.repeated_rows)
         if name in operands.extras:  # a lane takes these one at a time
             return replace(array, promises=Global(compact=array.promises.compact))
         format_ = operands.formats.get(name)

@@ -13,6 +13,7 @@ from mxir.dialects.elements import I8, Element
 from mxir.dialects.errors import Error
 from mxir.frontends.mx import CODES, MxTensor
 from mxir.frontends.nbits import NBitsTensor, require_layout
+from mxir.frontends.operands import as_array
 from mxir.frontends.quantised import Array, pack
 from mxir.lowering.multiplier import MX_BLOCK
 from mxir.lowering.schedule import ceil_div
@@ -39,7 +40,7 @@ def quantize(
         raise Error(
             f"unknown format {format!r}; choose from {', '.join([*_INTEGER_BITS, *_MX_FORMATS])}"
         )
-    values, is_mx = np.asarray(x), format in _MX_FORMATS
+    values, is_mx = as_array("x", x), format in _MX_FORMATS
     if not np.can_cast(values.dtype, float) or values.ndim < 2 or (values.ndim > 2 and not is_mx):
         raise Error(
             f"x must be a matrix of real numbers, not {values.dtype} of the shape {values.shape}"

@@ -81,7 +81,7 @@ def test_the_check_notices_a_wrong_result(gemm, monkeypatch, tmp_path, dtype, fa
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("dtype", ["float16", ">f2", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float16", ">f2", "bfloat16", "float8_e5m2"])
 def test_two_files(gemm, rng, dtype):
     a, b = random(rng, (2, 33, 40), dtype), random(rng, (40, 24), dtype, "c")
     a[0, 0, 0], a[0, 1, 0] = np.nan, np.inf
@@ -89,6 +89,21 @@ def test_two_files(gemm, rng, dtype):
     np.save("b.npy", b)
     assert gemm("a.npy b.npy --out-type f32 -o d.npy")[0] == 0
     assert relative_error(np.load("d.npy")[:, 2:], exact(a[:, 2:]) @ exact(b)) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("dtype", "a_scale", "b_scale", "options"),
+    [
+        ("bfloat16", 1e-39, 1e30, "--target gfx1100"),
+        ("float32", 1e30, 1e30, ""),
+        ("float16", 1e3, 1e3, "--compute-type f16 --out-type f32"),
+    ],
+    ids=["flushed", "overflowing f32", "overflowing f16"],
+)
+def test_the_limits_of_a_type_are_no_failure(gemm, rng, dtype, a_scale, b_scale, options):
+    for name, scale in (("a.npy", a_scale), ("b.npy", b_scale)):
+        np.save(name, (scale * random(rng, (24, 24), "float64")).astype(dtype))
+    assert gemm(f"a.npy b.npy {options}")[0] == 0
 
 
 @pytest.mark.parametrize(

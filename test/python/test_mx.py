@@ -46,6 +46,8 @@ def tensor(rng, shape, name, storage="packed"):
     codes[~np.isfinite(codes.view(dtype).astype(float))] = 1
     scales = rng.integers(120, 134, (*shape[:-1], -(-shape[-1] // 32)), "uint8")
     data, stored_scales = codes.view(dtype) if storage == "bytes" else packed(codes, bits), scales
+    if storage != "bytes" and (used := shape[-1] * bits % 8):
+        data[..., -1] |= 0xFF << used & 0xFF  # the spare bits must not count
     if storage == "column-major":
         data, stored_scales = (np.ascontiguousarray(x.mT).mT for x in (data, scales))
     elif storage == "padded":
@@ -160,6 +162,13 @@ def test_the_large_kernels_are_tight_and_right(rng, target, a_name, b_name, on_r
         relative_error(plan(a, b.T, out=poisoned((270, 136), "float32")), a_values @ b_values.T)
         < 1e-6
     )
+
+
+@pytest.mark.parametrize("k", [1, 2, 31])
+def test_codes_past_k_in_the_last_byte_do_not_count(target, k):
+    data = np.full((2, 16), 0x22, "uint8")[:, : (k + 1) // 2]
+    w = mxir.MxTensor(data, np.full((2, 1), 127, "uint8"), "e2m1", k=k)
+    assert (mxir.gemm(w, w.T, target=target) == k).all()
 
 
 @pytest.mark.parametrize("m", [1, 9, 40])

@@ -125,6 +125,14 @@ def test_padding_that_would_overflow_does_not_count(target):
     assert mxir.gemm(np.ones((2, 2), "float16"), w.T, target=target).tolist() == [[60000]] * 2
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_any_nan_in_a_scale_survives_rounding_to_bf16(dtype):
+    size = np.dtype(dtype).itemsize
+    scales = np.full((2, 1), (1 << 8 * size - 1) - 1, f"u{size}").view(dtype)
+    w = mxir.NBitsTensor(np.full((2, 1, 16), 0x99, "uint8"), scales, k=32)
+    assert np.isnan(mxir.gemm(np.ones((2, 32), "bfloat16"), w.T, device="sim")).all()
+
+
 def test_empty_sizes():
     w = mxir.NBitsTensor(np.empty((3, 0, 16), "uint8"), np.empty(0, "float16"), k=0)
     bias = np.float16([1, 2, 3])

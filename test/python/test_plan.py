@@ -47,6 +47,17 @@ def test_a_plan_serves_other_sizes_and_scalars_from_many_threads(rng):
         assert relative_error(d, len(a) * exact(a) @ exact(b) + 2 * c) < 1e-6
 
 
+def test_a_plan_for_one_row_or_one_matrix_serves_more(rng):
+    a, b, c = (random(rng, shape, "float16") for shape in ((2, 5, 64), (2, 64, 24), 24))
+    plan = mxir.plan(a[:1, :1], b[:1], c, out_dtype="float32", device="sim")
+    assert relative_error(plan(a, b, c), exact(a) @ exact(b) + c) < 1e-6
+
+
+def test_a_python_number_as_c_does_not_widen_the_result():
+    d = mxir.gemm(SQUARE, SQUARE, 0.5, device="sim")
+    np.testing.assert_array_equal(d, 4.5 * SQUARE, strict=True)
+
+
 def test_scalars_in_memory_are_read_at_each_call(rng):
     a, b, c = (random(rng, (24, 24), "float16") for _ in range(3))
     alpha, beta = np.zeros((), "float32"), np.zeros(1, "float32")

@@ -237,8 +237,15 @@ def test_trigonometry_and_integer_division(rng):
     )
     np.testing.assert_allclose(out, [np.sin(x), np.cos(x), np.tan(x)], rtol=1e-5)
     a, b = random(rng, (8, 32), "int32"), random(rng, (8, 32), "int8").astype("int32") | 1
-    out, _ = apply(lambda a, b: [a // b, a % b, a.where(a < b, 7), -a], [a, b], a.shape, a.dtype)
-    np.testing.assert_array_equal(out, [a // b, a % b, np.where(a < b, a, 7), -a])
+    out, _ = apply(
+        lambda a, b: [a // b, a % b, a.where(a < b, 7), -a, 99 // b, 1 << (b & 7)],
+        [a, b],
+        a.shape,
+        a.dtype,
+    )
+    np.testing.assert_array_equal(
+        out, [a // b, a % b, np.where(a < b, a, 7), -a, 99 // b, 1 << (b & 7)]
+    )
 
 
 def test_a_math_op_without_an_expansion_is_refused_at_its_line():
