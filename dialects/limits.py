@@ -14,7 +14,7 @@ from itertools import accumulate, islice
 
 from mxir.dialects.errors import Diagnostic, IRError, Position
 
-MAX_TEXT_LENGTH = 16 << 20
+MAX_TEXT_LENGTH = 8 << 20
 MAX_NESTING = 100
 MAX_ALIASES = 100_000
 MAX_ALIAS_GROWTH = 64 << 10

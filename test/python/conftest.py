@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import mxir
-from mxir.devices import device
 
 hypothesis.settings.register_profile(
     "mxir",
@@ -15,12 +14,16 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("mxir")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _check_every_kernel():
-    """The default device looks for races in all tests."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(device, "Simulator", lambda: mxir.Simulator(check=True))
-        yield
+@pytest.fixture(autouse=True)
+def _check_every_kernel(request, monkeypatch):
+    """Every simulator looks for races, except in the tests that compare its two modes."""
+    construct = mxir.Simulator.__init__
+    if not request.node.get_closest_marker("chooses_checks"):
+        monkeypatch.setattr(
+            mxir.Simulator,
+            "__init__",
+            lambda self, **options: construct(self, **options | {"check": True}),
+        )
 
 
 @pytest.fixture

@@ -87,7 +87,7 @@ BEYOND_LIMITS = {
     "alias count": (lambda: lines(DEEP + 1, "#a{n} = 1"), "more aliases than"),
     "negations": (lambda: with_attribute(f"affine_map<(i) -> ({'- ' * DEEP}i)>"), "operators"),
     "divisions": (lambda: with_attribute(f"affine_map<(i) -> (i{' mod 2' * DEEP})>"), "operators"),
-    "length": (lambda: " " * (17 << 20), "limit of 16 MiB"),
+    "length": (lambda: " " * (9 << 20), "limit of 8 MiB"),
     "digits": (lambda: with_attribute("9" * 10**6), "limit of 400 digits"),
     "vector": (lambda: with_type("vector<65536 x 32768 x f32>"), "limit of 2^14"),
     "tensor": (lambda: with_type(f"tensor<{2**32}x{2**32}xf32>"), "limit of 2^62"),

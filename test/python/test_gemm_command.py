@@ -28,7 +28,18 @@ def gemm(capsys, tmp_path, monkeypatch):
 
 def test_the_installed_command():
     done = run(
-        "mxir", "gemm", 129, 257, 131, "--type", "bf16", "--layout", "cr", "--target", "gfx1151"
+        "mxir",
+        "gemm",
+        "--check-races",
+        129,
+        257,
+        131,
+        "--type",
+        "bf16",
+        "--layout",
+        "cr",
+        "--target",
+        "gfx1151",
     )
     assert (done.returncode, done.stderr) == (0, "")
     for text in (

@@ -296,6 +296,7 @@ def store_to_one_place(x, y):
         (store_to_one_place, "two-workgroups"),
     ],
 )
+@pytest.mark.chooses_checks
 def test_a_planted_fault_is_found_at_its_line_in_any_order(rng, function, kind):
     kernel = without_barrier_placement(function)
     last_line = max(line for *_, line in function.__code__.co_lines() if line)
