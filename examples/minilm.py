@@ -1,6 +1,6 @@
 """Quantise a sentence encoder to 4 bits, and run it with its matrix products on mxir's kernels.
 
-It needs `pip install 'mxir[onnx]' onnx-ir huggingface_hub`, and downloads 90 MB.
+It needs `pip install '.[onnx]' onnx-ir huggingface_hub`, and downloads 90 MB.
 """
 
 import logging

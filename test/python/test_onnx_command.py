@@ -276,4 +276,4 @@ def test_only_this_command_needs_the_extra():
     )
     result = run("python", "-c", script)
     assert result.returncode == 1
-    assert re.fullmatch(r"mxir: error: .* pip install 'mxir\[onnx\]'\n", result.stderr)
+    assert re.fullmatch(r"mxir: error: .* pip install onnx onnxruntime\n", result.stderr)

@@ -5,6 +5,4 @@ from importlib.util import find_spec
 from mxir.dialects.errors import Error
 
 if not all(map(find_spec, ("onnx", "onnxruntime"))):
-    raise Error(
-        "ONNX models need onnx and onnxruntime; install them with: pip install 'mxir[onnx]'"
-    )
+    raise Error("ONNX models need the extra mxir[onnx]; add it with: pip install onnx onnxruntime")
