@@ -21,6 +21,7 @@ from mxir.lowering.rocdl.registers import (
     bits_of,
     from_scalars,
     natural_groups,
+    scalars_of,
     splat,
     vector_of,
 )
@@ -139,7 +140,16 @@ def _apply(op: ir.Operation, operands: list[ir.Value], types: list[ir.Type]) -> 
         return [_convert_small_float(op, first).value]
     if name.startswith("math.") and (expanded := functions.expand(name, list(map(Expr, operands)))):
         return [result.value for result in expanded]
+    if _is_single(types[0]):
+        # LLVM 22 never finishes selecting a masked vector<1xi8> that is widened to i64.
+        scalars = [scalars_of(x)[0] if _is_single(x.type) else x for x in operands]
+        copy = ops.retyped_copy(op, scalars, [scalar_type(type_) for type_ in types])
+        return [splat(result, 1) for result in copy.results]
     return list(ops.retyped_copy(op, operands, types).results)
+
+
+def _is_single(type_: ir.Type) -> bool:
+    return isinstance(type_, ir.VectorType) and type_.shape == [1]
 
 
 def _convert_small_float(op: ir.Operation, value: Expr) -> Expr:

@@ -138,10 +138,13 @@ def from_scalars(scalars: Sequence[ir.Value]) -> ir.Value:
     return emit("vector.from_elements", scalars, vector_of(len(scalars), scalars[0].type))
 
 
+def scalars_of(value: ir.Value) -> list[ir.Value]:
+    [count] = ir.VectorType(value.type).shape
+    return [vector.ExtractOp(value, [], [number]).result for number in range(count)]
+
+
 def dwords_of(value: ir.Value) -> list[ir.Value]:
-    count = bits_of(value.type) // 32
-    dwords = bitcast(value, vector_of(count, "i32"))
-    return [vector.ExtractOp(dwords, [], [number]).result for number in range(count)]
+    return scalars_of(bitcast(value, vector_of(bits_of(value.type) // 32, "i32")))
 
 
 def select_bytes(high: ir.Value, low: ir.Value, selectors: ir.Value) -> ir.Value:

@@ -79,6 +79,14 @@ def test_conversions_and_reductions_between_any_encodings(data):
     np.testing.assert_array_equal(out, [x, x, x, x > 0, reduced])
 
 
+@pytest.mark.parametrize("dtype", ["int64", "float64"])
+def test_a_mask_widens_where_no_two_registers_are_neighbours(rng, dtype):
+    x = random(rng, (32, 32), dtype)
+    source, apart = tile.Wmma(2, (4, 1), True), tile.Blocked((2, 1), (8, 4), (1, 4), (1, 0))
+    [y], _ = apply(lambda x: [(x > 0).convert(apart).astype(dtype)], [x], x.shape, dtype, source)
+    np.testing.assert_array_equal(y, x > 0)
+
+
 ACC = tile.Wmma(2, (2, 1), transposed=True)
 
 
