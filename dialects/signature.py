@@ -2,7 +2,7 @@
 
 An array becomes its address, then each size that its type leaves open as an i32, then each such
 stride as an i64, in elements. A scalar stays as it is, and an index becomes an i32. The lowered
-function keeps its signature in builtin attributes, so that it needs the dialect no longer.
+function keeps its signature in builtin attributes, so that it can be read without the dialect.
 """
 
 from __future__ import annotations

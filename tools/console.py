@@ -52,6 +52,12 @@ def add_target_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_check_options(parser: argparse.ArgumentParser) -> None:
+    """For the commands that simulate kernels and report on them."""
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--check-races", action="store_true", help="turn the simulator's checks on")
+
+
 class _SetEnvironment(argparse.Action):
     def __call__(
         self, parser: object, namespace: object, value: object, option: object = None

@@ -29,7 +29,13 @@ from mxir.frontends.plans import Plan, specs_for
 from mxir.frontends.precision import dtype_named, short_name
 from mxir.lowering.pipeline import default_pipeline
 from mxir.lowering.schedule import Schedule
-from mxir.tools.console import add_target_option, add_toolchain_options, output_file, progress
+from mxir.tools.console import (
+    add_check_options,
+    add_target_option,
+    add_toolchain_options,
+    output_file,
+    progress,
+)
 from mxir.tools.npy import load_array
 
 _STAGES: dict[str, Callable[[KernelSpec], str | bytes]] = {
@@ -76,8 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="which kernel to emit where a split makes two",
     )
     add("-o", "--output", metavar="FILE", help="for the stage, or for the result as .npy")
-    add("--json", action="store_true", help="print the report as JSON")
-    add("--check-races", action="store_true", help="run with the simulator's checks on")
+    add_check_options(parser)
     add("--seed", type=int, default=0, help="of the random data")
     add_toolchain_options(parser)
 

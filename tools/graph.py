@@ -19,7 +19,7 @@ from mxir.dialects.targets import Target, target_named
 from mxir.frontends.blas.replay import Replayed, replay
 from mxir.frontends.hipdnn.document import parse, read_nodes
 from mxir.frontends.hipdnn.matmul import Matmul, find_matmul
-from mxir.tools.console import add_target_option, add_toolchain_options, progress
+from mxir.tools.console import add_check_options, add_target_option, add_toolchain_options, progress
 from mxir.tools.gemm import report_lines
 
 _ROLES = {"a": "A", "a_scales": "A's scales", "b": "B", "b_scales": "B's scales", "d": "C"}
@@ -28,8 +28,7 @@ _ROLES = {"a": "A", "a_scales": "A's scales", "b": "B", "b_scales": "B's scales"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("graph", metavar="FILE", help="hipDNN's JSON, or - for standard input")
     add_target_option(parser)
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.add_argument("--check-races", action="store_true", help="turn the simulator's checks on")
+    add_check_options(parser)
     add_toolchain_options(parser)
 
 

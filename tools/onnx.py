@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from mxir.devices.simulator.simulator import Simulator
 from mxir.dialects.errors import Error
 from mxir.dialects.targets import target_named
-from mxir.tools.console import add_target_option, add_toolchain_options, progress
+from mxir.tools.console import add_check_options, add_target_option, add_toolchain_options, progress
 
 if TYPE_CHECKING:
     from mxir.frontends.onnx.survey import Check, Group, Kind, Survey
@@ -35,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--narrow", action="store_true", help="allow f16 for f32 activations")
     add("--every-node", action="store_true", help="run all nodes, not the first of each kind")
     add_target_option(parser)
-    add("--json", action="store_true", help="print the report as JSON")
-    add("--check-races", action="store_true", help="turn the simulator's checks on")
+    add_check_options(parser)
     add_toolchain_options(parser)
 
 

@@ -26,7 +26,7 @@ from mxir.frontends.blas.replay import RefusalError, Replayed, replay
 from mxir.frontends.mx import CODES
 from mxir.frontends.precision import short_name
 from mxir.lowering.schedule import Schedule
-from mxir.tools.console import add_target_option, add_toolchain_options, progress
+from mxir.tools.console import add_check_options, add_target_option, add_toolchain_options, progress
 
 _LINES_PER_REPORT = 250_000
 _LINES_LISTED = 12  # for each reason in the text; the JSON has all
@@ -47,8 +47,7 @@ class _Row:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("log", metavar="LOG", help="a file, or - for standard input")
     add_target_option(parser)
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.add_argument("--check-races", action="store_true", help="turn the simulator's checks on")
+    add_check_options(parser)
     add_toolchain_options(parser)
 
 
