@@ -99,8 +99,14 @@ def shape_of(type_: ir.Type) -> tuple[int | None, ...]:
     return tuple(None if size < 0 else size for size in ir.ShapedType(type_).shape)
 
 
+def is_tensor(type_: ir.Type) -> bool:
+    """At the tile level, whether it is a tile, with or without an encoding."""
+    return isinstance(type_, ir.RankedTensorType)
+
+
 @_cached
 def is_tile(type_: ir.Type) -> bool:
+    """Whether it is a tile that has its encoding, as all do after `mx-choose-layouts`."""
     return isinstance(type_, ir.RankedTensorType) and type_.encoding is not None
 
 
@@ -118,6 +124,8 @@ def _static_shape(type_: ir.ShapedType) -> tuple[int, ...]:
 @_cached
 def tile_type(type_: ir.Type) -> TileType:
     encoding = type_.encoding if isinstance(type_, ir.RankedTensorType) else None
+    if encoding is None and is_tensor(type_):
+        return TileType(_static_shape(ir.ShapedType(type_)), element_of(type_))
     decoded = None if encoding is None else from_attribute(encoding)
     if not isinstance(decoded, Distributed):
         raise Error(

@@ -33,23 +33,25 @@ def shape_text(shape: Sequence[int | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape)
 
 
-def _require_tile_shape(shape: tuple[int, ...], encoding: Distributed | Shared) -> None:
+def _require_tile_shape(shape: tuple[int, ...], encoding: Distributed | Shared | None) -> None:
     require_powers_of_two("the shape of a tile", shape)
-    if len(shape) != encoding.rank:
+    if encoding is None and not 1 <= len(shape) <= 3:
+        raise Error(f"a tile has 1 to 3 axes, not {len(shape)}")
+    if encoding is not None and len(shape) != encoding.rank:
         raise Error(f"a tile of rank {len(shape)} has an encoding of rank {encoding.rank}")
 
 
 @dataclass(frozen=True)
 class TileType:
-    """A tile in the registers of a workgroup."""
+    """A tile in the registers of a workgroup. With no encoding, `mx-choose-layouts` picks one."""
 
     shape: tuple[int, ...]
     element: Element
-    encoding: Distributed
+    encoding: Distributed | None = None
 
     def __post_init__(self) -> None:
         _require_tile_shape(self.shape, self.encoding)
-        if self.layout.register_count > MAX_REGISTERS:
+        if self.encoding and self.layout.register_count > MAX_REGISTERS:
             raise Error(
                 f"a lane would hold {self.layout.register_count} elements of a "
                 f"{shape_text(self.shape)} tile, and the limit is {MAX_REGISTERS}"
@@ -57,10 +59,13 @@ class TileType:
 
     @cached_property
     def layout(self) -> Layout:
+        if self.encoding is None:
+            raise Error(f"needs an encoding on {self}; mx-choose-layouts gives it one")
         return self.encoding.layout(self.shape, self.element)
 
     def __str__(self) -> str:
-        return f"tensor<{shape_text(self.shape)}x{self.element}, {self.encoding}>"
+        encoding = f", {self.encoding}" if self.encoding else ""
+        return f"tensor<{shape_text(self.shape)}x{self.element}{encoding}>"
 
 
 @dataclass(frozen=True)
