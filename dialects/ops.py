@@ -10,7 +10,7 @@ from mlir import ir
 from mxir.dialects.attributes import (
     attribute_of,
     element_of,
-    is_tile,
+    is_tensor,
     lds_type,
     tile_type,
     to_attribute,
@@ -59,6 +59,14 @@ def is_elementwise(op: ir.Operation) -> bool:
     return op.name.startswith(("arith.", "math.")) or op.name == "tensor.bitcast"
 
 
+def is_graph_level(function: ir.Operation) -> bool:
+    """Whether its tensors without an encoding are untiled operands. Otherwise they are tiles."""
+    if walk(function, *GRAPH_OPS):
+        return True
+    inputs = (x.type for block in blocks(function) for x in block.arguments)
+    return any(is_tensor(x) and not ir.ShapedType(x).has_static_shape for x in inputs)
+
+
 def may_diverge(function: ir.Operation) -> bool:
     """Whether a scalar may differ between lanes, so that they branch or address apart."""
     return bool(divergent_ops(function))
@@ -72,7 +80,7 @@ def divergent_ops(function: ir.Operation) -> set[ir.Operation]:
     while pending:
         op = pending.pop()
         values = [*op.results, *(x for block in blocks(op) for x in block.arguments)]
-        reached = {user for value in values if not is_tile(value.type) for user in users(value)}
+        reached = {user for value in values if not is_tensor(value.type) for user in users(value)}
         if op.name in ("scf.yield", "scf.condition") and op.parent is not None:
             reached.add(op.parent)
         pending += reached - found
@@ -191,7 +199,7 @@ def load(
     array: ir.Value,
     origin: Sequence[Index],
     shape: tuple[int, ...],
-    encoding: Distributed,
+    encoding: Distributed | None = None,
     edges: Sequence[str] | None = None,
 ) -> ir.Value:
     tile = to_type(TileType(shape, element_of(array.type), encoding))
@@ -221,7 +229,7 @@ def gather(array: ir.Value, rows: Expr, columns: Expr, batch: Sequence[Index]) -
     return emit("mx.gather", operands, with_element(rows.type, element_of(array.type)))
 
 
-def iota(shape: tuple[int, ...], encoding: Distributed, axis: int) -> Expr:
+def iota(shape: tuple[int, ...], encoding: Distributed | None, axis: int) -> Expr:
     return Expr(emit("mx.iota", [], to_type(TileType(shape, I32, encoding)), axis=axis))
 
 
@@ -230,7 +238,7 @@ def dot(a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
 
 
 def convert_layout(
-    tile: ir.Value, encoding: Distributed, shape: tuple[int, ...] | None = None
+    tile: ir.Value, encoding: Distributed | None, shape: tuple[int, ...] | None = None
 ) -> ir.Value:
     """`shape` may add or drop axes of length 1."""
     source = tile_type(tile.type)
@@ -238,8 +246,19 @@ def convert_layout(
     return emit("mx.convert_layout", [tile], to_type(result))
 
 
+def conform(value: ir.Value, like: ir.Type) -> ir.Value:
+    """`value` with the encoding of `like`, if just one of the two has an encoding.
+
+    Upstream ops need equal types. The conversion is a hint, which `mx-choose-layouts` follows.
+    """
+    if not is_tensor(value.type) or not is_tensor(like):
+        return value
+    own, wanted = tile_type(value.type).encoding, tile_type(like).encoding
+    return convert_layout(value, wanted) if (own is None) != (wanted is None) else value
+
+
 def convert_part(
-    tile: ir.Value, encoding: Distributed, shape: tuple[int, ...], at: Sequence[int]
+    tile: ir.Value, encoding: Distributed | None, shape: tuple[int, ...], at: Sequence[int]
 ) -> ir.Value:
     result = TileType(shape, element_of(tile.type), encoding)
     return emit("mx.convert_layout", [tile], to_type(result), at=at)

@@ -6,20 +6,27 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from mxir.dialects.attributes import element_of, is_tile, shape_of
+from mxir.dialects.attributes import element_of, is_tensor, is_tile, shape_of
 from mxir.dialects.errors import Error
 from mxir.dialects.types import shape_text
 
 Rule = Callable[[ir.Operation], None]
 RULES: dict[str, Rule] = {}
+UNTILED_RULES: dict[str, Rule] = {}
+"""For ops of both levels, where a graph-level function applies them to untiled tensors."""
 
 
-def verifies(*names: str) -> Callable[[Rule], Rule]:
+def verifies(*names: str, untiled: bool = False) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, rule))
+        (UNTILED_RULES if untiled else RULES).update(dict.fromkeys(names, rule))
         return rule
 
     return register
+
+
+def has_encodings(op: ir.Operation) -> bool:
+    """Whether all its tiles have one. Rules about layouts wait until then."""
+    return all(is_tile(x.type) for x in (*op.operands, *op.results) if is_tensor(x.type))
 
 
 def require_only_attributes(op: ir.Operation, *known: str) -> None:

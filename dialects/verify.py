@@ -19,6 +19,8 @@ from mxir.dialects.hardware.targets import Target, target_named
 from mxir.dialects.lane_ops import MATRIX_OPS, verify_matrix_op
 from mxir.dialects.rules import (
     RULES,
+    UNTILED_RULES,
+    has_encodings,
     require_only_attributes,
     require_product_shapes,
     require_same_element,
@@ -45,9 +47,10 @@ def verify(module: ir.Operation) -> None:
     for function in children(body(module)):
         try:
             target = _stated_target(function) or module_target
+            is_graph_level = ops.is_graph_level(function)
             for op in walk(function):
                 with at(op):
-                    work += _verify_op(op, target)
+                    work += _verify_op(op, target, is_graph_level)
                     if work > MAX_TILE_WORK:
                         raise Error("is past the limit on tile ops in a module; use a loop")
         except IRError as error:
@@ -65,7 +68,7 @@ def _stated_target(op: ir.Operation) -> Target | None:
         return target_named(attribute_of(op, ops.TARGET)) if ops.TARGET in op.attributes else None
 
 
-def _verify_op(op: ir.Operation, target: Target | None) -> int:
+def _verify_op(op: ir.Operation, target: Target | None, is_graph_level: bool) -> int:
     """Gives the op's share of `MAX_TILE_WORK`."""
     registers = 0
     arguments = [argument for block in blocks(op) for argument in block.arguments]
@@ -78,7 +81,9 @@ def _verify_op(op: ir.Operation, target: Target | None) -> int:
                 raise Error("cannot pass an LDS buffer on; use the result of mx.lds_alloc itself")
         elif isinstance(value.type, ir.MemRefType) and "#mx." in str(value.type.memory_space):
             array_type(value.type)
-    if op.name in RULES:
+    if is_graph_level and op.name in UNTILED_RULES and not is_tile(op.operands[0].type):
+        UNTILED_RULES[op.name](op)
+    elif op.name in RULES:
         RULES[op.name](op)
     elif ops.is_elementwise(op):
         _elementwise(op)
@@ -205,7 +210,9 @@ def _gather(op: ir.Operation) -> None:
     indices, result = tile_type(op.operands[1].type), tile_type(op.results[0].type)
     require_only_attributes(op)
     require_same_element(op.operands[0].type, op.results[0].type)
-    if (indices.element, indices.layout) != (I32, result.layout):
+    if (indices.element, indices.shape) != (I32, result.shape) or (
+        has_encodings(op) and indices.layout != result.layout
+    ):
         raise Error("needs its rows and columns to be i32 tiles in the layout of its result")
     if len(op.operands) - 1 != len(array.shape) or array.element.bits < 8:
         raise Error("needs an array of whole bytes, and an index for each axis before its last two")
@@ -248,18 +255,26 @@ def _broadcast(op: ir.Operation) -> None:
         )
 
 
-@verifies("mx.reduce")
-def _reduce(op: ir.Operation) -> None:
+def _reduction(op: ir.Operation) -> tuple[int, str]:
     axis, kind = attribute_of(op, "axis"), attribute_of(op, "kind")
     require_only_attributes(op, "axis", "kind")
     require_same_element(op.operands[0].type, op.results[0].type)
     if kind not in ops.REDUCTIONS:
         raise Error(f"has the kind '{kind}'; choose from {', '.join(ops.REDUCTIONS)}")
-    if not is_tile(op.operands[0].type):
-        parts, total = untiled_shape(op.operands[0].type), untiled_shape(op.results[0].type)
-        if (axis, kind, parts[1:]) != (0, "add", total):
-            raise Error("can only sum an untiled tensor along its first axis, which it drops")
-        return
+    return axis, kind
+
+
+@verifies("mx.reduce", untiled=True)
+def _untiled_reduce(op: ir.Operation) -> None:
+    axis, kind = _reduction(op)
+    parts, total = untiled_shape(op.operands[0].type), untiled_shape(op.results[0].type)
+    if (axis, kind, parts[1:]) != (0, "add", total):
+        raise Error("can only sum an untiled tensor along its first axis, which it drops")
+
+
+@verifies("mx.reduce")
+def _reduce(op: ir.Operation) -> None:
+    axis, _ = _reduction(op)
     source, result = tile_type(op.operands[0].type), tile_type(op.results[0].type)
     if type(axis) is not int or not 0 <= axis < len(source.shape):
         raise Error(f"has the axis {axis}, but a tile of rank {len(source.shape)}")

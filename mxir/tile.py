@@ -24,7 +24,7 @@ from typing import ParamSpec, TypeVar
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import element_of, is_tile, lds_type, tile_type, to_type
+from mxir.dialects.attributes import element_of, is_tensor, lds_type, tile_type, to_type
 from mxir.dialects.elements import element_named
 from mxir.dialects.errors import Diagnostic, Error, IRError
 from mxir.dialects.expr import Expr, constant, create
@@ -107,7 +107,7 @@ class Value(Expr):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tile_type(self.type).shape if is_tile(self.type) else ()
+        return tile_type(self.type).shape if is_tensor(self.type) else ()
 
     def operands(self, *others: Expr | float) -> list[ir.Value]:
         values = [self, *(Value(other.value) for other in others if isinstance(other, Expr))]
@@ -115,14 +115,18 @@ class Value(Expr):
         if not tiles:
             return super().operands(*others)
         shape = tuple(map(max, zip(*(tile.shape for tile in tiles), strict=False)))
-        common = replace(tile_type(tiles[0].type), shape=shape)
+        first = next((tile for tile in tiles if tile_type(tile.type).encoding), tiles[0])
+        common = replace(
+            tile_type(tiles[0].type), shape=shape, encoding=tile_type(first.type).encoding
+        )
 
         def stretched(x: Expr | float) -> ir.Value:
             if not isinstance(x, Expr):
                 return constant(to_type(common), x)
+            x = Expr(ops.conform(x.value, first.type))
             own = (
                 tile_type(x.type)
-                if is_tile(x.type)
+                if is_tensor(x.type)
                 else replace(common, element=element_of(x.type))
             )
             result = to_type(replace(own, shape=shape))
@@ -182,7 +186,7 @@ class Array:
         self,
         origin: Sequence[Value | int],
         shape: Sequence[int],
-        encoding: Distributed,
+        encoding: Distributed | None = None,
         edges: Sequence[str] | None = None,
     ) -> Value:
         """The tile that starts at `origin`. What lies past the end is zero by default.
@@ -207,7 +211,7 @@ class Buffer:
     @_located
     def load(
         self,
-        encoding: Distributed,
+        encoding: Distributed | None = None,
         shape: Sequence[int] | None = None,
         at: Sequence[int] | None = None,
     ) -> Value:
@@ -259,7 +263,9 @@ def thread_id() -> Value:
 
 
 @_located
-def full(shape: Sequence[int], number: Value | float, element: str, encoding: Distributed) -> Value:
+def full(
+    shape: Sequence[int], number: Value | float, element: str, encoding: Distributed | None = None
+) -> Value:
     type_ = to_type(TileType(tuple(shape), element_named(element), encoding))
     return Value(
         ops.broadcast(number.value, type_) if isinstance(number, Value) else constant(type_, number)
@@ -267,7 +273,7 @@ def full(shape: Sequence[int], number: Value | float, element: str, encoding: Di
 
 
 @_located
-def iota(shape: Sequence[int], axis: int, encoding: Distributed) -> Value:
+def iota(shape: Sequence[int], axis: int, encoding: Distributed | None = None) -> Value:
     """Each element's index along `axis`, as i32."""
     if not -len(shape) <= axis < len(shape):
         raise Error(f"a tile of the shape {tuple(shape)} has no axis {axis}")
@@ -307,7 +313,8 @@ def loop(
         return [carried.value] if isinstance(carried, Value) else [x.value for x in carried or ()]
 
     def body(counter: Expr, values: list[ir.Value]) -> list[ir.Value]:
-        return unwrapped(trip(Value(counter.value), wrapped(values)))
+        results = unwrapped(trip(Value(counter.value), wrapped(values)))
+        return [*map(ops.conform, results, (x.type for x in values)), *results[len(values) :]]
 
     return wrapped(ops.loop(start, stop, step, unwrapped(initial), body, prefetch))
 
