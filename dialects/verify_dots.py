@@ -12,7 +12,12 @@ from mxir.dialects.elements import BF16, E8M0, F16, F32, F64, MX_CODES
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.instructions import MX_BLOCK, Instruction, instructions_for
 from mxir.dialects.layouts.encodings import DotOperand, Matrix, MatrixEncoding
-from mxir.dialects.rules import require_only_attributes, require_product_shapes, verifies
+from mxir.dialects.rules import (
+    has_encodings,
+    require_only_attributes,
+    require_product_shapes,
+    verifies,
+)
 from mxir.dialects.types import TileType, shape_text
 
 MAX_INSTRUCTIONS_PER_DOT = 4096
@@ -24,13 +29,19 @@ def _dot(op: ir.Operation) -> None:
     require_only_attributes(op)
     if c != d:
         raise Error("needs its accumulator and its result to have one type")
-    _require_multipliable(a, b, c)
+    if has_encodings(op):
+        _require_multipliable(a, b, c)
+    else:
+        require_product_shapes(a.shape, b.shape, c.shape)
 
 
 @verifies("mx.scaled_dot")
 def _scaled_dot(op: ir.Operation) -> None:
     a, b, c = (tile_type(value.type) for value in op.operands[:3])
     require_only_attributes(op)
+    if not has_encodings(op):
+        require_product_shapes(a.shape, b.shape, c.shape)
+        return
     if not isinstance(c.encoding, Matrix) or c.element != F32 or len(a.shape) != 2:
         raise Error(
             "needs operands of rank 2, and an f32 accumulator with a #mx.wmma, #mx.mfma or "
