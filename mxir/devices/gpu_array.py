@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mxir.devices import copies, dlpack
-from mxir.devices.arguments import require_aligned
+from mxir.devices.arguments import address_of, require_aligned
 from mxir.devices.device import gpu_named
 from mxir.devices.foreign import as_numpy, stream_for
 from mxir.devices.gpu.gpu import Gpu
-from mxir.devices.memory import Memory, OwnArray, download, on_host
+from mxir.devices.memory import GpuView, Memory, OwnArray, download, on_host
 from mxir.dialects.errors import Error
 
 _DLPACK_NULL_STREAM = 1  # on CUDA; older HIP runtimes would take it for an address
@@ -39,6 +39,15 @@ class GpuArray(OwnArray):
         array = cls.__new__(cls)
         array._memory, array._stream = copies.empty(gpu, shape, dtype), stream
         return array, array._memory
+
+    @classmethod
+    def _of(cls, view: GpuView) -> GpuArray:
+        """A part of another array, which it keeps allocated."""
+        strides = tuple(stride // view.itemsize for stride in view.strides)
+        layout = view.gpu, view.dtype, view.shape, strides, view.flags.writeable
+        array = cls.__new__(cls)
+        array._memory, array._stream = Memory(address_of(view), layout, view.memory.owner), 0
+        return array
 
     def _free(self) -> None:
         self._memory.owner.free()

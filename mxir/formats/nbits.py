@@ -39,6 +39,7 @@ class NBitsTensor(Quantised):
 
     _PARTS = ("data", "scales", "zero_points", "g_idx")
     _OPTIONS = ("bits", "block_size", "accuracy_level")
+    _BROADCASTS = (("g_idx", 1),)
     _OP = (
         "gemm_nbits",
         "Tensor data, Tensor scales, Tensor? zero_points, int bits, int block_size, "
@@ -61,15 +62,16 @@ class NBitsTensor(Quantised):
         k, bits, block_size = _integer("k", k, MAX_SIZE), int(bits), int(block_size)
         (_, blocks), blob = format_.part_shape("scales", None, 0, k), block_size * bits // 8
         codes = typed("data", data, "uint8")
-        if codes.shape[1:] != (blocks, blob):
+        if codes.ndim < 3 or codes.shape[-2:] != (blocks, blob):
             raise Error(
                 f"data must have the shape (N, {blocks}, {blob}) for K = {k}, {bits} bits and "
-                f"blocks of {block_size}, not {codes.shape}"
+                f"blocks of {block_size}, after any axes of experts, not {codes.shape}"
             )
-        rows = len(codes)
+        *batch, rows = codes.shape[:-2]
         arrays = {
-            "codes": reshaped("data", codes, rows, blocks * blob),  # a copy if its blocks lie apart
-            "scales": _by_rows("scales", typed("scales", scales, *_FLOATS), rows, blocks),
+            # A copy if its blocks lie apart.
+            "codes": reshaped("data", codes, *batch, rows, blocks * blob),
+            "scales": _by_rows("scales", typed("scales", scales, *_FLOATS), *batch, rows, blocks),
         }
         self.data = kept(data, arrays["codes"].reshape(codes.shape))
         self.scales = kept(scales, arrays["scales"])
@@ -78,11 +80,11 @@ class NBitsTensor(Quantised):
         if zero_points is not None:
             given = typed("zero_points", zero_points, "uint8", *_FLOATS)
             shape = format_.part_shape("zero_points", given.dtype, rows, k)
-            arrays["zero_points"] = _by_rows("zero_points", given, *shape)
+            arrays["zero_points"] = _by_rows("zero_points", given, *batch, *shape)
             self.zero_points = kept(zero_points, arrays["zero_points"])
         if g_idx is not None:
-            indices = _group_indices(g_idx, k, blocks, block_size)
-            arrays["g_idx"] = np.broadcast_to(indices[:k], (rows, k), subok=True)
+            indices = _group_indices(g_idx, tuple(batch), k, blocks, block_size)
+            arrays["g_idx"] = np.broadcast_to(indices[..., None, :k], (*batch, rows, k), subok=True)
             self.g_idx = kept(g_idx, indices)
 
         self.k, self.bits, self.block_size = k, bits, block_size
@@ -98,17 +100,12 @@ class NBitsTensor(Quantised):
 
     @classmethod
     def _rows_in(cls, data: Any, scales: Any) -> tuple[int, ...]:
-        return (data.shape[0],)
+        return tuple(data.shape[:-2])
 
     @classmethod
     def _quantize(
         cls, row: Format, values: Array, block_size: int | None, symmetric: bool, rounding: str
     ) -> NBitsTensor:
-        if values.ndim > 2:
-            raise Error(
-                f"x must be a matrix of real numbers, not {values.dtype} of the shape "
-                f"{values.shape}"
-            )
         bits, block = row.code.bits, row.block if block_size is None else block_size
         require_layout(bits, block)
         scale_type = {"float16": F16, "bfloat16": BF16}.get(values.dtype.name, F32)
@@ -120,9 +117,10 @@ class NBitsTensor(Quantised):
             codes, scales, zero_points = integer_blocks(blocks, bits, symmetric, scale_type, limit)
             return [pack(codes, bits), scales.astype(scale_type.dtype), pack(zero_points, bits)]
 
-        data, scales, zero_points = by_blocks(values, int(block), quantize_rows)
+        parts = by_blocks(values, int(block), quantize_rows)
+        data, scales, zero_points = (x.reshape(*values.shape[:-1], *x.shape[1:]) for x in parts)
         given = None if symmetric else zero_points
-        return cls(data, scales, given, k=values.shape[1], bits=bits, block_size=block)
+        return cls(data, scales, given, k=values.shape[-1], bits=bits, block_size=block)
 
     def repack(self, target: str) -> NBitsTensor:
         """The same weights, with a copy of `data` in the order that `target` unpacks fastest."""
@@ -162,21 +160,24 @@ def _integer(name: str, value: object, limit: int) -> int:
     return int(value)
 
 
-def _by_rows(name: str, array: Array, rows: int, length: int) -> Array:
-    if array.shape not in ((rows, length), (rows * length,)):
-        raise Error(
-            f"{name} must have the shape {(rows, length)} or {(rows * length,)}, not {array.shape}"
-        )
-    return array.reshape(rows, length)
+def _by_rows(name: str, array: Array, *shape: int) -> Array:
+    flat = (*shape[:-2], shape[-2] * shape[-1])
+    if array.shape not in (shape, flat):
+        raise Error(f"{name} must have the shape {shape} or {flat}, not {array.shape}")
+    return array.reshape(shape)
 
 
-def _group_indices(g_idx: Any, k: int, blocks: int, block_size: int) -> Array:
+def _group_indices(
+    g_idx: Any, batch: tuple[int, ...], k: int, blocks: int, block_size: int
+) -> Array:
     indices = typed("g_idx", g_idx, "int32")
-    if indices.shape not in ((k,), (blocks * block_size,)):
+    lengths = (k,), (blocks * block_size,)
+    if indices.shape[-1:] not in lengths or indices.shape[:-1] not in ((), batch):
+        experts = f", alone or after {batch}" if batch else ""
         raise Error(
-            f"g_idx must have the shape {(k,)} or {(blocks * block_size,)}, not {indices.shape}"
+            f"g_idx must have the shape {lengths[0]} or {lengths[1]}{experts}, not {indices.shape}"
         )
-    values = on_host(indices)
+    values = on_host(indices).ravel()
     for place in np.flatnonzero((values < 0) | (values >= blocks))[:1]:
         raise Error(
             f"g_idx must hold values from 0 to {blocks - 1}, but g_idx[{place}] is {values[place]}"

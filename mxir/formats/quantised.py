@@ -15,6 +15,7 @@ from mxir.devices.memory import GpuView, Memory, on_host
 from mxir.dialects.elements import Element
 from mxir.dialects.errors import Error
 from mxir.dialects.types import ACCESS_BYTES
+from mxir.formats.experts import checked_index, indexed
 from mxir.formats.format import Format as Format  # old pickles look for it here
 from mxir.formats.packing import Array, Interleaved, Order, unpack
 from mxir.formats.table import FORMATS, MX_FORMATS
@@ -29,6 +30,9 @@ class Quantised:
     # A subclass is built as `cls(*parts, k=k, **options)`, and keeps each under the same name.
     _PARTS: ClassVar[tuple[str, ...]] = ("data", "scales")
     _OPTIONS: ClassVar[tuple[str, ...]] = ()
+    # The parts whose leading axes broadcast, each with the number of its axes after those. Every
+    # other part starts with all of the tensor's leading axes.
+    _BROADCASTS: ClassVar[tuple[tuple[str, int], ...]] = ()
     # PyTorch's op for it, and the arguments between `a` and the epilogue: parts, then options.
     _OP: ClassVar[tuple[str, str]]
     _STATE = ("_format", "_rows", "_k", "_arrays", "_batch", "_is_transposed", "_placement", "k")
@@ -92,6 +96,15 @@ class Quantised:
 
     def _converted(self: AnyQuantised, convert: Callable[[Any], Any]) -> AnyQuantised:
         parts = (None if x is None else convert(x) for x in self._parts().values())
+        return self._with_parts(parts, self._format.order)
+
+    def __getitem__(self: AnyQuantised, index: Any) -> AnyQuantised:
+        """One expert, or a slice of them, with views of the same arrays."""
+        entries, own_axes = checked_index(index, self._batch), dict(self._BROADCASTS)
+        parts = (
+            None if x is None else indexed(x, entries, self._batch, own_axes.get(name))
+            for name, x in self._parts().items()
+        )
         return self._with_parts(parts, self._format.order)
 
     @property
@@ -167,8 +180,13 @@ def operand_parts(name: str, tensor: Quantised) -> tuple[Format, dict[str, Array
     return tensor._format, {k: x.mT if name == "b" else x for k, x in tensor._arrays.items()}
 
 
-def values_of(format_: Format, arrays: Mapping[str, Array], rows: int, k: int) -> Array:
-    """The exact values, as float64, of a tensor whose `arrays` go by rows."""
+def values_of(
+    format_: Format, arrays: Mapping[str, Array], rows: int, k: int, first_row: int = 0
+) -> Array:
+    """The exact values, as float64, of a tensor whose `arrays` go by rows.
+
+    They start at `first_row`, but for scales that rows share, which are the whole tensor's.
+    """
     code, bits = format_.code, format_.code.bits
     parts = format_.order.restore(arrays, bits)
     codes = parts["codes"]
@@ -179,18 +197,18 @@ def values_of(format_: Format, arrays: Mapping[str, Array], rows: int, k: int) -
     codes = codes[..., :k]
     values = (codes if code.is_unsigned else codes.view(code.dtype)).astype(float) * format_.unit
 
-    blocks = (
-        parts["g_idx"][(0,) * (codes.ndim - 1)][:k]
-        if "g_idx" in parts and codes.size
-        else np.arange(k) // format_.block
-    )
+    def of_each_code(array: Array, block: int | None) -> Array:
+        if "g_idx" in parts:
+            return np.take_along_axis(array.astype(float), parts["g_idx"][..., :k], -1)
+        return array.astype(float)[..., np.arange(k) // block] if block else array.astype(float)
+
     if (zero_points := parts.get("zero_points")) is not None:
         if zero_points.dtype == np.uint8:
             zero_points = unpack(zero_points, bits, parts["scales"].shape[-1])
-        values -= zero_points[..., blocks].astype(float)
+        values -= of_each_code(zero_points, format_.block)
     elif format_.zero_point is not None:
         values -= format_.zero_point
     for level in format_.scales:
-        scales = parts[level.part].astype(float)
-        values *= scales[..., blocks] if level.block else scales
+        scales = parts[level.part]
+        values *= of_each_code(scales, level.block)
     return values
