@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from mlir import ir
 
-from mxir.dialects.attributes import attribute_of, element_of, is_tile, tile_type
+from mxir.dialects.attributes import attribute_of, element_of, tile_type
 from mxir.dialects.elements import BF16, E8M0, F16, F32, I8, I32, INTEGER_CODES, MX_CODES, U8
 from mxir.dialects.errors import Error
 from mxir.dialects.layouts.encodings import require_powers_of_two
 from mxir.dialects.rules import (
+    has_encodings,
     require_only_attributes,
     require_same_element,
     untiled_shape,
@@ -53,10 +54,10 @@ def _take(op: ir.Operation) -> None:
         raise Error("needs i32 indices")
 
 
-@verifies("mx.dequantize")
-def _dequantize(op: ir.Operation) -> None:
+def _require_dequantisable(op: ir.Operation) -> None:
     code, scale, *zero_point = (element_of(value.type) for value in op.operands)
-    axis, is_interleaved = _axis(op), attribute_of(op, "interleaved", False)
+    _axis(op)
+    is_interleaved = attribute_of(op, "interleaved", False)
     if code not in (*INTEGER_CODES, *MX_CODES):
         raise Error(f"cannot take codes of {code}")
     if scale not in (*_FLOATS, E8M0) or element_of(op.results[0].type) not in _FLOATS:
@@ -70,18 +71,28 @@ def _dequantize(op: ir.Operation) -> None:
     if type(is_interleaved) is not bool:
         raise Error("needs 'interleaved' to be true or false")
 
-    if not is_tile(op.operands[0].type):
-        require_only_attributes(op, "axis", "block", "interleaved")
-        _require_untiled(op)
-        if type(block := attribute_of(op, "block")) is not int:
-            raise Error("needs 'block', the number of codes that share a scale")
-        require_powers_of_two("block", (block,))
-        return
+
+@verifies("mx.dequantize", untiled=True)
+def _untiled_dequantize(op: ir.Operation) -> None:
+    _require_dequantisable(op)
+    require_only_attributes(op, "axis", "block", "interleaved")
+    _require_untiled(op)
+    if type(block := attribute_of(op, "block")) is not int:
+        raise Error("needs 'block', the number of codes that share a scale")
+    require_powers_of_two("block", (block,))
+
+
+@verifies("mx.dequantize")
+def _dequantize(op: ir.Operation) -> None:
+    _require_dequantisable(op)
     require_only_attributes(op, "axis", "interleaved")
+    if not has_encodings(op):
+        return
+    axis, is_interleaved = _axis(op), attribute_of(op, "interleaved", False)
     codes, values = tile_type(op.operands[0].type), tile_type(op.results[0].type)
     if len(codes.shape) != 2 or codes.layout != values.layout:
         raise Error("needs its codes and its result in one layout of rank 2")
-    if is_interleaved and codes.layout.run_length(axis) * code.bits < 32:
+    if is_interleaved and codes.layout.run_length(axis) * codes.element.bits < 32:
         raise Error("needs each lane to hold whole dwords of interleaved codes")
     for shared in list(op.operands)[1:]:
         if isinstance(shared.type, ir.ShapedType) and not _serves(
