@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from mxir.formats.nbits import NBitsTensor
     from mxir.formats.nvfp4 import Nvfp4Tensor
     from mxir.formats.quantisers import quantize
+    from mxir.formats.scaled import ScaledTensor
     from mxir.lowering.gemm.schedule import Schedule
     from mxir.lowering.pipeline import Pipeline, default_pipeline
     from mxir.ops.gemm.plans import Plan, gemm, plan
@@ -43,6 +44,7 @@ __all__ = [
     "Pipeline",
     "Plan",
     "Report",
+    "ScaledTensor",
     "Schedule",
     "SimulationError",
     "Simulator",
@@ -71,6 +73,7 @@ _HOMES = {
     "formats.nbits": ("NBitsTensor",),
     "formats.nvfp4": ("Nvfp4Tensor",),
     "formats.quantisers": ("quantize",),
+    "formats.scaled": ("ScaledTensor",),
     "ops.gemm.plans": ("Plan", "gemm", "plan"),
     "lowering.pipeline": ("Pipeline", "default_pipeline"),
     "lowering.gemm.schedule": ("Schedule",),

@@ -28,6 +28,7 @@ class Scales:
     part: str
     element: Element | None  # `None`: whichever of f16, bf16 and f32 the tensor was given
     block: int | None  # how many codes along K share a scale; `None` for a whole row
+    rows: int = 1  # how many rows share it
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,17 @@ class Format:
 
     @property
     def block(self) -> int:
-        assert self.scales[0].block is not None
-        return self.scales[0].block
+        """0 if only whole rows have scales."""
+        return self.scales[0].block or 0
+
+    @property
+    def block_rows(self) -> int:
+        return self.scales[0].rows
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether it is a `ScaledTensor`, whose codes are an ordinary array of fp8 or int8."""
+        return self.name.startswith("scaled_")
 
     def with_block(self, block: int) -> Format:
         return replace(self, scales=(replace(self.scales[0], block=block), *self.scales[1:]))
@@ -68,7 +78,7 @@ class Format:
     @property
     def rounds_weights(self) -> bool:
         """Whether a code times its block's scale may need more than a 16-bit float's precision."""
-        return self.scales[0].element is None
+        return self.scales[0].element is None and self.block > 0
 
     def part_shape(self, part: str, dtype: Any, rows: Size, k: Size) -> tuple[Size, Size]:
         """The last two axes of a part that is stored as `dtype`, by rows.
@@ -79,6 +89,9 @@ class Format:
             return rows, k
         if part in self.row_scales:
             return rows, type(k)(1)
+        if self.is_scaled:
+            down, across = (1, 1) if part == "codes" else (self.block_rows, self.block)
+            return _times_ratio(rows, 1, down), _times_ratio(k, 1, across)
         blocks, bits = _times_ratio(k, 1, self.block), self.code.bits
         if part != "codes":
             is_packed = part == "zero_points" and dtype == "uint8"
@@ -102,11 +115,16 @@ class Format:
             "packed_along": self.packed_along,
             "interleaved": self.order.is_interleaved,
             "narrowed": self.narrowed and self.narrowed.dtype,
-        }
+        } | ({"block_rows": self.block_rows} if self.is_scaled else {})
+
+    @property
+    def blocks_text(self) -> str:
+        rows = f"{self.block_rows}x" if self.is_scaled else ""
+        return f"in blocks of {rows}{self.block}" if self.block else "scaled by row"
 
     def __str__(self) -> str:
         details = self.order.label, f"narrowing to {self.narrowed}" if self.narrowed else ""
-        return ", ".join([f"{self.code} codes in blocks of {self.block}", *filter(None, details)])
+        return ", ".join([f"{self.code} codes {self.blocks_text}", *filter(None, details)])
 
 
 def _times_ratio(size: Size, numerator: int, denominator: int) -> Size:

@@ -30,6 +30,7 @@ class Nvfp4Tensor(Quantised):
     """
 
     _PARTS = ("data", "scales", "global_scale")
+    _BROADCASTS = (("global_scale", 2),)
     _OP = "gemm_nvfp4", "Tensor data, Tensor scales, Tensor global_scale"
 
     def __init__(self, data: Any, scales: Any, global_scale: Any, k: int | None = None) -> None:

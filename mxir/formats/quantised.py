@@ -210,5 +210,7 @@ def values_of(
         values -= format_.zero_point
     for level in format_.scales:
         scales = parts[level.part]
+        if level.rows > 1:
+            scales = scales[..., (first_row + np.arange(rows)) // level.rows, :]
         values *= of_each_code(scales, level.block)
     return values

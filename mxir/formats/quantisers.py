@@ -18,7 +18,7 @@ def quantize(
     x: Any,
     format: str,
     *,
-    block_size: int | None = None,
+    block_size: int | tuple[int, int] | None = None,
     symmetric: bool = True,
     rounding: str = "floor",
 ) -> Any:

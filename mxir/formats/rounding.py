@@ -16,6 +16,9 @@ from mxir.formats.packing import Array, pack
 
 _CHUNK = 1 << 20  # elements at a time, which keeps the temporaries small
 
+LEAST_SCALE = np.float32(2.0**-126)
+"""Of a `ScaledTensor` that mxir quantises. It is normal, so no chip flushes it to zero."""
+
 
 def require_fixed_blocks(row: Format, block_size: int | None, symmetric: bool) -> None:
     if block_size not in (None, row.block) or not symmetric:
@@ -63,6 +66,36 @@ def spacing(values: Array, element: Element) -> Array | float:
         return 1 / 64
     limits = ml_dtypes.finfo(element.dtype)
     return np.ldexp(1.0, np.maximum(np.frexp(values)[1] - 1, limits.minexp) - limits.nmant)
+
+
+def largest_code(code: Element) -> float:
+    return 127 if code == I8 else float(ml_dtypes.finfo(code.dtype).max)
+
+
+def scaled_codes(
+    values: Array, code: Element, block: tuple[int, int] | None
+) -> tuple[Array, Array]:
+    """The codes and scales of a `ScaledTensor`, in the same f32 arithmetic as on a GPU."""
+    *batch, rows, k = values.shape
+    height, width = block or (1, max(1, k))
+    codes = np.empty(values.shape, code.dtype)
+    scales = np.empty((*batch, -(-rows // height), -(-k // width) if block else 1), np.float32)
+    largest, step = np.float32(largest_code(code)), max(1, _CHUNK // max(1, k) // height) * height
+    for *expert, strip in np.ndindex(*batch, -(-rows // step)):
+        chosen = (*expert, slice(strip * step, (strip + 1) * step))
+        with np.errstate(all="ignore"):
+            x = values[chosen].astype(np.float32)
+            amax = np.zeros((len(x), scales.shape[-1]), np.float32)
+            if k:
+                amax = np.maximum.reduceat(np.abs(x), np.arange(0, k, width), 1)
+            amax = np.maximum.reduceat(amax, np.arange(0, len(x), height), 0)
+            own = np.maximum(amax / largest, LEAST_SCALE)
+            own = np.where(np.isfinite(own), own, np.float32(np.nan))
+            x = x / own[np.ix_(np.arange(len(x)) // height, np.arange(k) // width)]
+            x = np.clip(np.nan_to_num(x), -largest, largest)
+        codes[chosen] = np.rint(x) if code == I8 else x
+        scales[(*expert, slice(strip * step // height, (strip + 1) * step // height))] = own
+    return codes, scales
 
 
 def integer_blocks(

@@ -6,7 +6,22 @@ import functools
 import pkgutil
 from typing import Any
 
-from mxir.dialects.elements import E2M1, E2M3, E3M2, E4M3, E5M2, E8M0, F32, I8, U2, U4, U8, Element
+from mxir.dialects.elements import (
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E4M3_FNUZ,
+    E5M2,
+    E5M2_FNUZ,
+    E8M0,
+    F32,
+    I8,
+    U2,
+    U4,
+    U8,
+    Element,
+)
 from mxir.dialects.hardware.instructions import MX_BLOCK
 from mxir.formats.format import Format, Scales
 
@@ -38,6 +53,17 @@ def _mx(name: str, code: Element, *quantiser_names: str, unit: float = 1) -> For
     )
 
 
+def _scaled(name: str, code: Element, *aliases: str) -> Format:
+    """With a scale for each row. A tensor may choose blocks instead."""
+    return Format(
+        f"scaled_{name}",
+        code,
+        (Scales("scales", None, None),),
+        tensor="scaled:ScaledTensor",
+        quantiser_names=(f"scaled_{name}", *aliases),
+    )
+
+
 FORMATS = {
     row.name: row
     for row in (
@@ -58,10 +84,16 @@ FORMATS = {
             quantiser_names=("nvfp4",),
             packed_along="k",
         ),
+        _scaled("e4m3", E4M3, "fp8"),
+        _scaled("e5m2", E5M2),
+        _scaled("e4m3fnuz", E4M3_FNUZ),
+        _scaled("e5m2fnuz", E5M2_FNUZ),
+        _scaled("int8", I8),
     )
 }
 BY_QUANTISER_NAME = {name: row for row in FORMATS.values() for name in row.quantiser_names}
 MX_FORMATS = {row.code: row for row in FORMATS.values() if row.has_mx_scales}
+SCALED_FORMATS = {row.code.dtype: row for row in FORMATS.values() if row.is_scaled}
 
 
 @functools.cache

@@ -79,8 +79,10 @@ class Operands:
         mine = {key.partition(".")[2]: x for key, x in self.extras.items() if key[0] == name}
         bits = format_.code.bits if format_.packed_along == "rows" else 8
         arrays = {key: x[batch].transpose(axes)[chosen] for key, x in mine.items()}
+        if format_.block_rows > 1:
+            arrays["scales"] = mine["scales"][batch].transpose(axes)
         arrays["codes"] = codes[start * bits // 8 : -(-stop * bits // 8)]
-        return values_of(format_, arrays, stop - start, self.k)
+        return values_of(format_, arrays, stop - start, self.k, start)
 
     def inputs(self) -> dict[str, Array]:
         """Everything that the kernel reads from memory."""
