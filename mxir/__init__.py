@@ -21,8 +21,10 @@ if TYPE_CHECKING:
     from mxir.devices.simulator.simulator import Simulator
     from mxir.exports.building import export
     from mxir.exports.loading import Export, load
+    from mxir.formats.gguf import GgufTensor
     from mxir.formats.mx import MxTensor
     from mxir.formats.nbits import NBitsTensor
+    from mxir.formats.nf4 import Nf4Tensor
     from mxir.formats.nvfp4 import Nvfp4Tensor
     from mxir.formats.quantisers import quantize
     from mxir.formats.scaled import ScaledTensor
@@ -35,11 +37,13 @@ __all__ = [
     "Error",
     "Export",
     "Finding",
+    "GgufTensor",
     "GpuArray",
     "IRError",
     "Kernel",
     "MxTensor",
     "NBitsTensor",
+    "Nf4Tensor",
     "Nvfp4Tensor",
     "Pipeline",
     "Plan",
@@ -69,8 +73,10 @@ _HOMES = {
     "runtime.kernels": ("launch",),
     "exports.building": ("export",),
     "exports.loading": ("Export", "load"),
+    "formats.gguf": ("GgufTensor",),
     "formats.mx": ("MxTensor",),
     "formats.nbits": ("NBitsTensor",),
+    "formats.nf4": ("Nf4Tensor",),
     "formats.nvfp4": ("Nvfp4Tensor",),
     "formats.quantisers": ("quantize",),
     "formats.scaled": ("ScaledTensor",),

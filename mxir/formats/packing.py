@@ -71,3 +71,10 @@ class Interleaved(Order):
         count = length * 8 // bits
         halves = unpack(parts["codes"], bits, count).reshape(*rows, length // 4, 2, 16 // bits)
         return {**parts, "codes": pack(halves.mT.reshape(*rows, count), bits)}
+
+
+@dataclass(frozen=True)
+class Planar(Order):
+    """That of planar.py, for codes of two planes. The format's own fields describe it."""
+
+    label = "repacked"

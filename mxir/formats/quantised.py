@@ -17,8 +17,9 @@ from mxir.dialects.errors import Error
 from mxir.dialects.types import ACCESS_BYTES
 from mxir.formats.experts import checked_index, indexed
 from mxir.formats.format import Format as Format  # old pickles look for it here
-from mxir.formats.packing import Array, Interleaved, Order, unpack
+from mxir.formats.packing import Array, Interleaved, Order
 from mxir.formats.table import FORMATS, MX_FORMATS
+from mxir.formats.values import values_of as values_of
 
 AnyQuantised = TypeVar("AnyQuantised", bound="Quantised")
 
@@ -178,39 +179,3 @@ def operand_parts(name: str, tensor: Quantised) -> tuple[Format, dict[str, Array
     """The format and arrays of operand "a" or "b", each lying as the operand does."""
     tensor._require_side(name)
     return tensor._format, {k: x.mT if name == "b" else x for k, x in tensor._arrays.items()}
-
-
-def values_of(
-    format_: Format, arrays: Mapping[str, Array], rows: int, k: int, first_row: int = 0
-) -> Array:
-    """The exact values, as float64, of a tensor whose `arrays` go by rows.
-
-    They start at `first_row`, but for scales that rows share, which are the whole tensor's.
-    """
-    code, bits = format_.code, format_.code.bits
-    parts = format_.order.restore(arrays, bits)
-    codes = parts["codes"]
-    if format_.packed_along == "rows":
-        codes = unpack(codes.mT, bits, rows).mT
-    elif format_.packed_along == "k":
-        codes = unpack(codes, bits, k)
-    codes = codes[..., :k]
-    values = (codes if code.is_unsigned else codes.view(code.dtype)).astype(float) * format_.unit
-
-    def of_each_code(array: Array, block: int | None) -> Array:
-        if "g_idx" in parts:
-            return np.take_along_axis(array.astype(float), parts["g_idx"][..., :k], -1)
-        return array.astype(float)[..., np.arange(k) // block] if block else array.astype(float)
-
-    if (zero_points := parts.get("zero_points")) is not None:
-        if zero_points.dtype == np.uint8:
-            zero_points = unpack(zero_points, bits, parts["scales"].shape[-1])
-        values -= of_each_code(zero_points, format_.block)
-    elif format_.zero_point is not None:
-        values -= format_.zero_point
-    for level in format_.scales:
-        scales = parts[level.part]
-        if level.rows > 1:
-            scales = scales[..., (first_row + np.arange(rows)) // level.rows, :]
-        values *= of_each_code(scales, level.block)
-    return values

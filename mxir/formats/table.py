@@ -6,6 +6,8 @@ import functools
 import pkgutil
 from typing import Any
 
+import numpy as np
+
 from mxir.dialects.elements import (
     E2M1,
     E2M3,
@@ -22,8 +24,19 @@ from mxir.dialects.elements import (
     U8,
     Element,
 )
+from mxir.dialects.fields import Field, Plane
 from mxir.dialects.hardware.instructions import MX_BLOCK
 from mxir.formats.format import Format, Scales
+from mxir.formats.gguf_types import GGUF_TYPES
+
+# bitsandbytes' tables, each entry of which is rounded to f32.
+_NF4 = (
+    *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
+    *(-0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0.0),
+    *(0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224),
+    *(0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0),
+)
+_FP4 = tuple(sign * x / 12 for sign in (1, -1) for x in (0, 0.0625, 8, 12, 4, 6, 2, 3))
 
 
 def _integers(code: Element) -> Format:
@@ -64,6 +77,18 @@ def _scaled(name: str, code: Element, *aliases: str) -> Format:
     )
 
 
+def _bitsandbytes(name: str, table: tuple[float, ...]) -> Format:
+    """An even code is the high half of its byte. A tensor chooses its own block size."""
+    return Format(
+        name,
+        U8,
+        (Scales("scales", F32, 64),),
+        tensor="nf4:Nf4Tensor",
+        code_field=Field(16, (Plane(4, 4, (-4, 8, 16, 32, 64)),)),
+        table=tuple(np.array(table, np.float32).tolist()),
+    )
+
+
 FORMATS = {
     row.name: row
     for row in (
@@ -89,6 +114,9 @@ FORMATS = {
         _scaled("e4m3fnuz", E4M3_FNUZ),
         _scaled("e5m2fnuz", E5M2_FNUZ),
         _scaled("int8", I8),
+        _bitsandbytes("nf4", _NF4),
+        _bitsandbytes("bnb_fp4", _FP4),
+        *GGUF_TYPES.values(),
     )
 }
 BY_QUANTISER_NAME = {name: row for row in FORMATS.values() for name in row.quantiser_names}

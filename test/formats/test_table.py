@@ -10,8 +10,10 @@ import mxir
 from mxir.formats.table import FORMATS
 from mxir.runtime.expressions import evaluate
 
+QUANTISABLE = {name: row for name, row in FORMATS.items() if row.quantiser_names}
 
-@pytest.mark.parametrize("row", FORMATS.values(), ids=FORMATS)
+
+@pytest.mark.parametrize("row", QUANTISABLE.values(), ids=QUANTISABLE)
 @pytest.mark.parametrize("k", [1, 64, 77])
 def test_a_row_states_the_shapes_of_its_parts(rng, row, k):
     options = {} if row.zero_point is None else {"symmetric": False, "block_size": 16}
@@ -23,7 +25,7 @@ def test_a_row_states_the_shapes_of_its_parts(rng, row, k):
         assert tuple(evaluate(text, {"n": 5, "k": k}) for text in texts) == array.shape
 
 
-@pytest.mark.parametrize("row", FORMATS.values(), ids=FORMATS)
+@pytest.mark.parametrize("row", QUANTISABLE.values(), ids=QUANTISABLE)
 def test_copies_keep_the_format_and_the_values(rng, row):
     w = mxir.quantize(random(rng, (5, 77), "f4"), row.quantiser_names[0])
     values = w.dequantize()
