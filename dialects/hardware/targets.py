@@ -8,6 +8,7 @@ on which only speed depends.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from mxir.dialects.elements import BF16, F16, Element
@@ -76,6 +77,17 @@ class Target:
     pads_lds: bool = True  # else its buffers are swizzled, to fill it or for the sake of copies
     lds_transposers: tuple[Transposer, ...] = ()
     memory_transposers: tuple[Transposer, ...] = ()
+    members: tuple[str, ...] = ()  # of a generic target, whose code runs on all these chips
+
+    @property
+    def chips(self) -> tuple[str, ...]:
+        """Those that run its code."""
+        return self.members or (self.name,)
+
+    @property
+    def code_object_version(self) -> int:
+        """Version 5 loads on ROCm 5.7 and later, but cannot name a generic target."""
+        return 6 if self.members else 5
 
     def require_wave(self, layout: Layout) -> None:
         if (lanes := 1 << len(layout.lanes)) != self.wave_size:
@@ -220,6 +232,12 @@ TARGETS = {
     )
 }
 DEFAULT_TARGET = "gfx1201"
+
+
+def target_serving(name: str, targets: Container[str]) -> str | None:
+    """Which of `targets` has the code for a chip: its own, or else its generic target."""
+    generic = (x.name for x in TARGETS.values() if name in x.members)
+    return next((x for x in (name, *generic) if x in targets), None)
 
 
 def target_named(name: object) -> Target:

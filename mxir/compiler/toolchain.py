@@ -24,6 +24,11 @@ from mxir.dialects.hardware.targets import target_named
 LLVM_VERSION = 22
 MAX_SECONDS = 300  # for one run of a program; the largest kernels take a few
 
+_NOT_INSTALLED = (
+    "is not installed, so mxir cannot compile. Install mxir with its dependencies, "
+    "or run an export, with mxir.use_export or MXIR_EXPORT"
+)
+
 # Development builds of LLVM 22 differ in whether they read these two forms.
 _PROBE = """
 declare ptr addrspace(8) @llvm.amdgcn.make.buffer.rsrc.p8.p1(ptr addrspace(1), i16, i64, i32)
@@ -101,7 +106,7 @@ def file_identity(path: Path) -> str:
 def bundled(name: str) -> Program:
     package = importlib.util.find_spec("ziglang")
     if package is None or package.origin is None:
-        raise Error("the ziglang package, which holds the bundled clang and lld, is not installed")
+        raise Error(f"the ziglang package, with the bundled clang and lld, {_NOT_INSTALLED}")
     return Program((str(Path(package.origin).with_name("zig")), name), "bundled")
 
 
@@ -162,10 +167,19 @@ def _flags(target: str) -> Sequence[str]:
         # Only the "a" form may declare over 48 KiB of shared memory. CUDA 12.0 reads PTX 8.0.
         chip = (f"-march={target}a", "--cuda-feature=+ptx80")
         return ("-target", "nvptx64-nvidia-cuda", *chip, "-nogpulib", "-fno-crash-diagnostics")
+    version = target_named(target).code_object_version
     return (
         *("-target", "amdgcn-amd-amdhsa", f"-mcpu={target}"),
-        *("-mcode-object-version=5", "-nogpulib", "-fno-crash-diagnostics"),
+        *(f"-mcode-object-version={version}", "-nogpulib", "-fno-crash-diagnostics"),
     )
+
+
+def is_installed(package: str) -> bool:
+    """Without importing it."""
+    try:
+        return importlib.util.find_spec(package) is not None
+    except ImportError:
+        return False
 
 
 def find_toolchain() -> Toolchain:
@@ -181,6 +195,8 @@ def _toolchain(
     rocm_home: str | None,
     path: str | None,
 ) -> Toolchain:
+    if not is_installed("mlir"):
+        raise Error(f"the package of MLIR's Python bindings {_NOT_INSTALLED}")
     rocm = Path(rocm_path or rocm_home or "/opt/rocm", "llvm", "bin")
 
     def named(choice: str, name: str) -> Program:

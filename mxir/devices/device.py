@@ -47,10 +47,10 @@ def resolve(
         raise Error(f"an array is on {holder}, but the device is {device!r}")
     if not isinstance(runner, Gpu):
         return runner, chip or target_named(DEFAULT_TARGET)
-    if target not in (None, runner.chip):
+    if chip and runner.chip not in chip.chips:
         raise Error(f"the target is {target}, but the GPU is {runner}")
     try:
-        return runner, target_named(runner.chip)
+        return runner, chip or target_named(runner.chip)
     except Error as error:
         raise Error(f"mxir has no target for {runner}: {error}") from None
 
@@ -68,7 +68,8 @@ def find_gpu(target: str | None = None) -> Gpu | None:
 
 
 def _best(gpus: Iterable[Gpu], target: str | None) -> Gpu | None:
-    fitting = [gpu for gpu in gpus if gpu.chip in TARGETS and target in (None, gpu.chip)]
+    chips = TARGETS if target is None else TARGETS[target].chips if target in TARGETS else ()
+    fitting = [gpu for gpu in gpus if gpu.chip in chips]
     return min(fitting, key=lambda gpu: gpu.index != gpu.runtime.current(), default=None)
 
 

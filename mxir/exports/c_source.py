@@ -15,6 +15,7 @@ from importlib import resources
 
 from mxir.dialects.elements import element_named
 from mxir.dialects.errors import Error
+from mxir.dialects.hardware.targets import target_named, target_serving
 from mxir.exports.manifest import Json
 from mxir.exports.ops import entries_in
 from mxir.runtime.expressions import in_c
@@ -50,17 +51,23 @@ def c_files(name: str, manifest: Json, files: Mapping[str, bytes]) -> dict[str, 
     if not kernels:
         return {}
     targets = list(dict.fromkeys(kernel["target"] for kernel in kernels.values()))
+    chips = list(dict.fromkeys(chip for x in targets for chip in target_named(x).chips))
     alignment = manifest["workspace_alignment"]
     entries, variants = [], 0
     for _, key, fields in entries_in(manifest):
-        entry = _Entry(name, key, fields, targets, list(kernels), alignment, variants)
+        entry = _Entry(name, key, fields, targets, chips, list(kernels), alignment, variants)
         entries += [entry] * bool(entry.variants)
         variants += len(entry.variants)
     _require_distinct(name, [entry.key for entry in entries])
+    users = dict.fromkeys(kernels, 0)
+    for entry in entries:
+        for target, _, variant in entry.variants:
+            for launch in variant["launches"]:
+                users[launch["kernel"]] |= entry.chips_of(target)
     rows = (
-        f'  {{{targets.index(x["target"])}, "{x["code"]}", "{x["symbol"]}", '
+        f'  {{{users[key]:#x}u, "{x["code"]}", "{x["symbol"]}", '
         f"{len(files[x['code']])}, {zlib.crc32(files[x['code']]):#x}u, {x['workgroup']}}},"
-        for x in kernels.values()
+        for key, x in kernels.items()
     )
     arguments = max(len(launch["arguments"]) for x in entries for launch in x.launches)
     return {
@@ -75,7 +82,7 @@ def c_files(name: str, manifest: Json, files: Mapping[str, bytes]) -> dict[str, 
         f"{name}.c": _filled(
             "template.c",
             name=name,
-            targets=", ".join(f'"{target}"' for target in targets),
+            chips=", ".join(f'"{chip}"' for chip in chips),
             code="\n".join(rows),
             variants=variants,
             max_quiet_distance=MAX_QUIET_DISTANCE,
@@ -140,6 +147,7 @@ class _Entry:
     key: str
     fields: Json
     targets: list[str]
+    chips: list[str]
     kernels: list[str]
     alignment: int
     first_variant: int  # among those of all entries
@@ -154,13 +162,18 @@ class _Entry:
         return bool(self.fields["extents"])
 
     @property
-    def variants(self) -> list[tuple[int, int, Json]]:
-        """Each with the number of its target, and its own among that target's."""
+    def variants(self) -> list[tuple[str, int, Json]]:
+        """Each with its target, and its number among that target's."""
         return [
             (target, number, variant)
-            for target, chip in enumerate(self.targets)
-            for number, variant in enumerate(self.fields["variants"].get(chip, ()))
+            for target in self.targets
+            for number, variant in enumerate(self.fields["variants"].get(target, ()))
         ]
+
+    def chips_of(self, target: str) -> int:
+        """A bit for each chip on which it runs that target's variants."""
+        serving = (target_serving(chip, self.fields["variants"]) for chip in self.chips)
+        return sum(1 << number for number, x in enumerate(serving) if x == target)
 
     @property
     def launches(self) -> list[Json]:
@@ -232,8 +245,9 @@ class _Entry:
 
     def _search(self) -> Iterator[str]:
         for case, (target, number, variant) in enumerate(self.variants):
-            yield f"/* {self.targets[target]}: {variant['schedule']} */"
-            yield f"if (kernels->target == {target} && {_all_of(variant['requires'])}) {{"
+            is_served = f"(kernels->chip & {self.chips_of(target):#x}u)"
+            yield f"/* {target}: {variant['schedule']} */"
+            yield f"if ({is_served} && {_all_of(variant['requires'])}) {{"
             boxes = variant["sizes"]
             if bounds := [x for box in boxes for axis in self.fields["extents"] for x in box[axis]]:
                 yield f"  static const int32_t boxes[] = {{{', '.join(map(str, bounds))}}};"

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import json
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mxir.compiler.kernel import Kernel
+from mxir.compiler.toolchain import is_installed
 from mxir.devices.device import Device, find_gpu, resolve
 from mxir.devices.foreign import untraced
 from mxir.devices.gpu.gpu import Gpu
+from mxir.devices.memory import gpu_holding
 from mxir.dialects.errors import Error, escaped
-from mxir.dialects.hardware.targets import DEFAULT_TARGET, Target
+from mxir.dialects.hardware.targets import DEFAULT_TARGET, Target, target_named, target_serving
 from mxir.dialects.signature import Signature
 from mxir.exports.manifest import FILE_NAME, Json, read_listed, read_manifest
 from mxir.exports.ops import OPS, entries_in
@@ -30,39 +31,96 @@ def load(
     folder: str | os.PathLike[str], *, target: str | None = None, device: Device | str | None = None
 ) -> Export:
     """What is in a folder that `mxir export` wrote. docs/export.md has the rules."""
-    if not isinstance(folder, str | os.PathLike):
-        raise Error(f"load needs the path of a folder, not {type(folder).__name__}")
-    path = Path(folder)
-    manifest = read_manifest(path)
-    with _well_formed(path):
-        listed = manifest["kernels"]
-        code = {name: read_listed(path, manifest, x["code"]) for name, x in listed.items()}
-        targets = list(dict.fromkeys(x["target"] for x in listed.values()))
-    runner, chip = _resolve(path, targets, target, device)
-    with _well_formed(path):
-        listed = {name: x for name, x in listed.items() if x["target"] == chip.name}
-        lowered = {} if isinstance(runner, Gpu) else _lowered(path, manifest, listed)
-        kernels = {
-            name: Kernel(
-                x["symbol"],
-                code[name],
-                Signature(chip.name, x["workgroup"] // chip.wave_size, ()),
-                lowered.get(name, ""),
+    opened = Folder(folder)
+    return opened.entries(*opened.resolve(device, target))
+
+
+class Folder:
+    """An export that has been read and checked, for all its targets."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        if not isinstance(folder, str | os.PathLike):
+            raise Error(f"an export is named by the path of a folder, not {type(folder).__name__}")
+        self.folder = Path(folder)
+        self._path = self.folder.absolute()  # the simulator's files are read later
+        self._manifest = manifest = read_manifest(self.folder)
+        with _well_formed(self.folder):
+            listed = manifest["kernels"]
+            self._code = {
+                n: read_listed(self.folder, manifest, x["code"]) for n, x in listed.items()
+            }
+            self._targets = list(dict.fromkeys(x["target"] for x in listed.values()))
+        self._loaded: dict[tuple[str, bool], Export] = {}
+        self._has_announced = False
+
+    def resolve(
+        self,
+        device: Device | str | None,
+        target: str | None,
+        arrays: Iterable[object] = (),
+        may_copy: bool = True,
+    ) -> tuple[Device, Target]:
+        """Like the function of that name, but among the devices that it has kernels for."""
+        targets, arrays = self._targets, list(arrays)
+        has = f"{self.folder} has kernels for {', '.join(targets)}"
+        if target is not None and not (isinstance(target, str) and target_serving(target, targets)):
+            raise Error(f"{has}, but not for {target}")
+        if target is None and device is None and not gpu_holding(arrays):
+            gpus = filter(None, map(find_gpu, [*targets, None] if may_copy else []))
+            device = next(gpus, None) or "sim"
+            if may_copy and device == "sim":
+                self._announce_simulation()
+        runner, chip = resolve(device, target, arrays, may_copy)
+        if isinstance(runner, Gpu):
+            if not target_serving(chip.name, targets):
+                raise Error(f"{has}, but the GPU is {runner}")
+            return runner, chip
+        if not is_installed("mlir") or not is_installed("ziglang"):
+            raise Error(
+                f"there is no GPU to run {self.folder} on, and the simulator needs MLIR's bindings "
+                "and the ziglang package, which a full install of mxir has"
             )
+        default = target_serving(DEFAULT_TARGET, targets) or targets[0]
+        return resolve(runner, target or default)
+
+    def _announce_simulation(self) -> None:
+        if not self._has_announced:
+            self._has_announced, name = True, escaped(str(self.folder))
+            _logger.warning("mxir: there is no GPU; simulating the kernels of %s", name)
+
+    def entries(self, device: Device, chip: Target) -> Export:
+        """They are bound to the first device that asks, and take others like it as an argument."""
+        key = chip.name, isinstance(device, Gpu)
+        if key not in self._loaded:
+            with _well_formed(self.folder):
+                self._loaded[key] = self._load(device, chip.name)
+        return self._loaded[key]
+
+    def _load(self, device: Device, chip: str) -> Export:
+        listed = self._manifest["kernels"]
+        listed = {n: x for n, x in listed.items() if target_serving(chip, [x["target"]])}
+        lowered = {} if isinstance(device, Gpu) else _lowered(self._path, self._manifest, listed)
+        kernels = {
+            name: Kernel(x["symbol"], self._code[name], _signature(x), lowered.get(name, ""))
             for name, x in listed.items()
         }
         entries = {
-            name: op.load(name, fields, [_variant(x, kernels) for x in variants], runner)
-            for op, name, fields in entries_in(manifest)
-            if (variants := fields["variants"].get(chip.name))
+            name: op.load(name, fields, _variants(fields["variants"][target], kernels), device)
+            for op, name, fields in entries_in(self._manifest)
+            if (target := target_serving(chip, fields["variants"]))
         }
         if not entries:
             raise LookupError(f"it has no {' and no '.join(OPS)}")
-    return Export(entries, chip.name)
+        return Export(entries, target_serving(chip, self._targets) or chip)
 
 
-def _variant(fields: Json, kernels: Mapping[str, Kernel]) -> Variant:
-    return Variant(Description.from_fields(fields, kernels), fields["sizes"], fields["schedule"])
+def _signature(fields: Json) -> Signature:
+    target = target_named(fields["target"])
+    return Signature(target.name, fields["workgroup"] // target.wave_size, ())
+
+
+def _variants(listed: Iterable[Json], kernels: Mapping[str, Kernel]) -> list[Variant]:
+    return [Variant(Description.from_fields(x, kernels), x["sizes"], x["schedule"]) for x in listed]
 
 
 @contextlib.contextmanager
@@ -72,40 +130,6 @@ def _well_formed(folder: Path) -> Iterator[None]:
         yield
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Error(f"{folder / FILE_NAME} is not as mxir writes it: {error!r}") from None
-
-
-def _resolve(
-    folder: Path, targets: list[str], target: str | None, device: Device | str | None
-) -> tuple[Device, Target]:
-    has = f"{folder} has kernels for {', '.join(targets)}"
-    if target not in (None, *targets):
-        raise Error(f"{has}, but not for {target}")
-    if target is None and device is None:
-        target = next((name for name in targets if find_gpu(name)), None)
-        if target is None and not find_gpu():
-            device = "sim"
-            _logger.warning(
-                "mxir: there is no GPU; simulating the kernels of %s", escaped(str(folder))
-            )
-    runner, chip = resolve(device, target)
-    if isinstance(runner, Gpu):
-        if chip.name not in targets:
-            raise Error(f"{has}, but the GPU is {runner}")
-        return runner, chip
-    if not _can_import("mlir") or not _can_import("ziglang"):
-        raise Error(
-            f"there is no GPU to run {folder} on, and the simulator needs MLIR's bindings and "
-            "the ziglang package, which a full install of mxir has"
-        )
-    default = DEFAULT_TARGET if DEFAULT_TARGET in targets else targets[0]
-    return resolve(runner, target or default)
-
-
-def _can_import(name: str) -> bool:
-    try:
-        return importlib.util.find_spec(name) is not None
-    except ImportError:
-        return False
 
 
 def _lowered(folder: Path, manifest: Json, kernels: Json) -> dict[str, str]:

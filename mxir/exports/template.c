@@ -12,10 +12,10 @@
 #define MXIR_WARN(message) fprintf(stderr, "%s\n", message)
 #endif
 
-static const char *const targets[] = {${targets}};
+static const char *const chips[] = {${chips}};
 
 static const struct {
-  int target;
+  uint32_t chips; /* a bit for each that loads it */
   const char *file, *symbol;
   size_t bytes;
   uint32_t crc32;
@@ -25,7 +25,7 @@ ${code}
 };
 
 struct ${name}_kernels {
-  int target;
+  uint32_t chip; /* the GPU's bit */
   unsigned char *images[COUNT(code)]; /* HIP may read them for as long as their modules live */
   hipModule_t modules[COUNT(code)];
   hipFunction_t functions[COUNT(code)];
@@ -64,21 +64,21 @@ static hipError_t load(${name}_kernels *kernels, const char *folder, int index) 
 hipError_t ${name}_open(${name}_kernels **result, const char *folder) {
   if (!result || !folder) return hipErrorInvalidValue;
   *result = NULL;
-  int gpu, target = 0;
+  int gpu, number = 0;
   hipDeviceProp_t properties;
   hipError_t status = hipGetDevice(&gpu);
   if (status == hipSuccess) status = hipGetDeviceProperties(&properties, gpu);
   if (status != hipSuccess) return status;
   char *chip = properties.gcnArchName; /* as in gfx942:sramecc+:xnack- */
   chip[strcspn(chip, ":")] = 0;
-  while (target < COUNT(targets) && strcmp(targets[target], chip)) ++target;
-  if (target == COUNT(targets)) return hipErrorNoBinaryForGpu;
+  while (number < COUNT(chips) && strcmp(chips[number], chip)) ++number;
+  if (number == COUNT(chips)) return hipErrorNoBinaryForGpu;
 
   ${name}_kernels *kernels = (${name}_kernels *)calloc(1, sizeof *kernels);
   if (!kernels) return hipErrorOutOfMemory;
-  kernels->target = target;
+  kernels->chip = UINT32_C(1) << number;
   for (int i = 0; i < COUNT(code) && status == hipSuccess; ++i)
-    if (code[i].target == target) status = load(kernels, folder, i);
+    if (code[i].chips & kernels->chip) status = load(kernels, folder, i);
   if (status == hipSuccess)
     *result = kernels;
   else

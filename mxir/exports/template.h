@@ -21,6 +21,7 @@ extern "C" {
 typedef struct ${name}_kernels ${name}_kernels;
 
 /* Loads the code objects in `folder` onto the current GPU, which must be current for every call.
+ * A chip gets the kernels of its own target, or else of its generic one, which need ROCm 6.4.
  *   hipErrorNoBinaryForGpu  the GPU is none of: ${targets}
  *   hipErrorFileNotFound    a code object cannot be opened
  *   hipErrorInvalidImage    it has changed since it was exported */

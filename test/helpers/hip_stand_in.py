@@ -52,6 +52,7 @@ STATUSES = {
 }
 _NAMES = {0: b"hipSuccess"} | {n: f"hipError{name}".encode() for name, n in STATUSES.items()}
 _LDS_BYTES = {"gfx950": 160 << 10, "gfx1250": 320 << 10}
+_GENERIC_TARGETS = {"gfx11-generic": "gfx11[05][0-3]", "gfx12-generic": "gfx120[01]"}
 _P = c_uint64  # a pointer or a handle
 _LEGACY_STREAM = 1
 _FUNCTIONS = {}
@@ -339,7 +340,12 @@ class StandIn:
         metadata = msgpack.unpackb(next(x["n_descdata"] for x in notes if x["n_name"] == "AMDGPU"))
         # Before clang 23, the triple's environment was empty; now it is "unknown".
         chip = re.match(r"amdgcn-amd-amdhsa-(?:unknown)?-([^:]+)", metadata["amdhsa.target"])[1]
-        _require(chip == self.chips[self.current], "NoBinaryForGpu", f"the code is for {chip}")
+        chips = _GENERIC_TARGETS.get(chip, chip)
+        is_for_it = re.fullmatch(chips, self.chips[self.current])
+        _require(is_for_it, "NoBinaryForGpu", f"the code is for {chip}")
+        abi_version, generic_version = image[8], image[51]
+        is_generic = abi_version >= 4 and generic_version > 0
+        _require(is_generic == (chips != chip), "InvalidImage", "its versions are wrong")
         kernels = {kernel[".name"]: kernel for kernel in metadata["amdhsa.kernels"]}
         _put(result, _P(self._new(self.modules, Module(self.current, image, kernels))))
 

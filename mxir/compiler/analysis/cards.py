@@ -65,7 +65,7 @@ def card_for(target: Target, name: str | None = None) -> Card:
         gigabytes_per_second=first.gigabytes_per_second * units / first.compute_units,
         unconfirmed="bandwidth",
     )
-    cards = [card for card in CARDS if card.chip == target.name] or [scaled]
+    cards = [card for card in CARDS if card.chip in target.chips] or [scaled]
     for card in cards:
         if name is None or _plain(name) == _plain(card.name):
             return card

@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 from mxir.devices.gpu.runtime import GpuError, GpuMemoryError, Grid, argument_list
 from mxir.dialects.errors import Error
+from mxir.dialects.hardware.targets import target_named
 
 if TYPE_CHECKING:
     from mxir.compiler.kernel import Kernel
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 _OVERRIDE = "MXIR_HIP_LIBRARY"
 _FILE_NAMES = tuple(f"libamdhip64.so{suffix}" for suffix in ("", ".7", ".6", ".5"))
 _DRIVERS = ("/dev/kfd", "/dev/dxg")  # Linux's, and that of WSL
+
+_GENERIC_RUNTIME = "ROCm 6.4 or later, in a release that knows this GPU"
 
 _OUT_OF_MEMORY = 2
 _TO_DEVICE, _TO_HOST = 1, 2
@@ -146,7 +149,12 @@ class Hip:
         self._call("hipSetDevice", index)
 
     def load(self, kernel: Kernel) -> int:
-        module = c_void_p(self._result("hipModuleLoadData", c_void_p, kernel.hsaco))
+        module = c_void_p()
+        if status := self._library.hipModuleLoadData(byref(module), kernel.hsaco):
+            error, target = self._error("hipModuleLoadData", status), kernel.signature.target
+            if status != _OUT_OF_MEMORY and target_named(target).members:
+                raise GpuError(f"{error}; code for {target} needs {_GENERIC_RUNTIME}")
+            raise error
         try:
             return self._result("hipModuleGetFunction", c_void_p, module, kernel.name.encode())
         except GpuError:

@@ -71,8 +71,8 @@ _SM_90_OPS = (
 )
 
 FAMILIES = (
-    Family("RDNA3", "gfx11..", wave_size=32, lds_kib=64, ops=_RDNA3_OPS),
-    Family("RDNA4", "gfx120.", wave_size=32, lds_kib=64, ops=_RDNA4_OPS),
+    Family("RDNA3", "gfx11(..|-generic)", wave_size=32, lds_kib=64, ops=_RDNA3_OPS),
+    Family("RDNA4", "gfx12(0.|-generic)", wave_size=32, lds_kib=64, ops=_RDNA4_OPS),
     Family("gfx942", "gfx942", wave_size=64, lds_kib=64, ops=_CDNA, has_fnuz=True),
     Family("gfx950", "gfx950", wave_size=64, lds_kib=160, ops=_CDNA4_OPS),
     Family("gfx1250", "gfx1250", wave_size=32, lds_kib=320, ops=_GFX1250_OPS, load_alignment=4),
