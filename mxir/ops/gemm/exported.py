@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from mxir.devices.device import Device, require_streams
 from mxir.devices.foreign import untraced
 from mxir.dialects.errors import Error
+from mxir.dialects.hardware.targets import Target
 from mxir.ops.gemm.calls import Kind, gather, is_logging, make_call, model_of
 from mxir.ops.gemm.launches import values_of
 from mxir.ops.gemm.operands import Operands
 from mxir.runtime import running
 from mxir.runtime.calls import Call, Caller
 from mxir.runtime.expressions import evaluate
+from mxir.runtime.in_use import OpenExport, lacking
 from mxir.runtime.launches import Json
 from mxir.runtime.variants import Variant, choose
 
@@ -68,24 +70,53 @@ class ExportedGemm:
     def _make_call(self, call: Call) -> running.Queued | None:
         return make_call(call, self._options, self._execute)
 
-    def _require_fit(self, operands: Operands) -> None:
-        given = Kind.of(operands)
-        if name := self._kind.first_difference(given):
-            wanted, found = (kind.type_text(name) or "none" for kind in (self._kind, given))
-            raise Error(f"{self._name} takes {wanted} as {name}, but was given {found}")
-        if not self._kind.has_axes_for(operands):
-            raise Error(
-                f"{self._name} takes {self._kind.batch_axes} batch axes, "
+    def _misfits(self, operands: Operands) -> Iterator[str]:
+        """Why it cannot compute these."""
+        own, given = self._kind, Kind.of(operands)
+        for name in own.types | given.types:
+            if _array_kind(own, name) != _array_kind(given, name):
+                wanted, found = (kind.type_text(name) or "none" for kind in (own, given))
+                yield f"{self._name} takes {wanted} as {name}, but was given {found}"
+        for name in ("compute", "activation", "conjugate"):
+            if (wanted := getattr(own, name)) != (found := getattr(given, name)):
+                yield f"{self._name} has {wanted or 'none'} as {name}, not {found or 'none'}"
+        if not own.has_axes_for(operands):
+            yield (
+                f"{self._name} takes {own.batch_axes} batch axes, "
                 f"but these operands need {given.batch_axes}"
             )
 
+    def _require_fit(self, operands: Operands) -> None:
+        if reason := next(self._misfits(operands), None):
+            raise Error(reason)
+
     def _execute(self, operands: Operands, *where: Any) -> running.Queued | None:
         self._require_fit(operands)
-        if not operands.d.size:
-            return None
+        return self._run(self._device, operands, *where) if operands.d.size else None
+
+    def _run(self, device: Device, operands: Operands, *where: Any) -> running.Queued | None:
         values = values_of(operands, self._kind.batch_axes)
         extents = {name: getattr(operands, name) for name in ("batch", "m", "n", "k")}
         variant = choose(self._name, self._variants, values.variables, extents)
         if variant is None or not all(evaluate(x, values.variables) for x in self._requires):
             raise Error(f"no kernel of {self._name} takes these operands; they are past its limits")
-        return running.run(self._device, variant.description, values, *where)
+        return running.run(device, variant.description, values, *where)
+
+
+def _array_kind(kind: Kind, name: str) -> tuple[str | None, Json | None]:
+    return kind.types.get(name), kind.formats.get(name)
+
+
+def run_exported(
+    export: OpenExport, device: Device, chip: Target, operands: Operands, *where: Any
+) -> running.Queued | None:
+    """A call of `mxir.gemm`, by the fastest of the export's GEMMs that takes it."""
+    gemms = [x for x in export.entries(device, chip).values() if isinstance(x, ExportedGemm)]
+    misfits = {x: list(x._misfits(operands)) for x in gemms}
+    best = min(gemms, key=lambda x: (len(misfits[x]), x._kind.batch_axes), default=None)
+    if best is None or misfits[best]:
+        a, b, d = map(Kind.of(operands).type_text, "abd")
+        nearest = f"; the nearest is no fit, as {misfits[best][0]}" if best else ""
+        sizes = f"{operands.m}x{operands.n}x{operands.k}"
+        raise lacking(export, chip, f"GEMM for {sizes} of {a} x {b} -> {d}{nearest}")
+    return best._run(device, operands, *where)
