@@ -10,6 +10,7 @@ from mxir import moved as _moved  # noqa: F401 (it lets old pickles load)
 from mxir import ops as _ops  # noqa: F401 (it registers the ops with the compiler)
 from mxir.dialects.errors import Error, IRError
 from mxir.dialects.support import forking as _forking  # noqa: F401 (it registers fork handlers)
+from mxir.exports import hooks as _export_hooks  # noqa: F401 (it lets the runtime open exports)
 from mxir.frontends import hooks as _hooks  # noqa: F401 (it connects them to the ops)
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from mxir.lowering.gemm.schedule import Schedule
     from mxir.lowering.pipeline import Pipeline, default_pipeline
     from mxir.ops.gemm.plans import Plan, gemm, plan
+    from mxir.runtime.in_use import use_export
     from mxir.runtime.kernels import launch
 
 __all__ = [
@@ -60,6 +62,7 @@ __all__ = [
     "load",
     "plan",
     "quantize",
+    "use_export",
 ]
 
 # Names load on first use, so that a command does not wait for what it never calls.
@@ -70,6 +73,7 @@ _HOMES = {
     "devices.gpu_array": ("GpuArray",),
     "devices.simulator.findings": ("Finding", "SimulationError"),
     "devices.simulator.simulator": ("Simulator",),
+    "runtime.in_use": ("use_export",),
     "runtime.kernels": ("launch",),
     "exports.building": ("export",),
     "exports.loading": ("Export", "load"),
