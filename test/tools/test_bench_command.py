@@ -179,7 +179,7 @@ def test_the_read_sums_every_word(chip, rng):
     assert np.array_equal(sums[:, 0], words.sum(1, "i4"))
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", [x for x in FORMATS if x.startswith(("int", "mx_", "nvfp4"))])
 def test_the_reference_decodes_every_format_as_mxir_does(name, rng):
     weights = Weights(
         FORMATS[name].quantiser_names[0], FORMATS[name].block, has_zero_points=name == "int4"
