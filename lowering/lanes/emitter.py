@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mxir.dialects.elements import Element
     from mxir.dialects.expr import Expr
     from mxir.dialects.hardware.instructions import Instruction
+    from mxir.dialects.hardware.targets import Target
     from mxir.dialects.hardware.transposers import Transposer
     from mxir.lowering.lanes.converter import Converter
     from mxir.lowering.lanes.transports import Place, Transport
@@ -37,7 +38,7 @@ class Emitter(Protocol):
     WORKGROUP_ID: str  # without its axis
     SELECTOR_BITS: int
 
-    def mark_module(self, module: ir.Operation) -> None: ...
+    def mark_module(self, module: ir.Operation, target: Target) -> None: ...
 
     def mark_kernel(self, kernel: ir.Operation, threads: int, cu_mode: bool) -> None: ...
 

@@ -67,7 +67,7 @@ def convert_module(module: ir.Operation, target: Target) -> None:
         del module.attributes[ops.TARGET]
     if "llvm.target_triple" not in module.attributes:
         with at(module):
-            emitter().mark_module(module)
+            emitter().mark_module(module, target)
 
 
 def _convert_function(function: ir.Operation, target: Target) -> None:

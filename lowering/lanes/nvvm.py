@@ -14,6 +14,7 @@ from mxir.dialects.elements import BF16, I32
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, create, emit
 from mxir.dialects.hardware.instructions import Instruction
+from mxir.dialects.hardware.targets import Target
 from mxir.dialects.hardware.transposers import Transposer
 from mxir.dialects.types import ACCESS_BYTES
 from mxir.lowering.lanes.arrays import advance, all_of
@@ -38,7 +39,7 @@ def _four(op: str, operands: list[ir.Value], element: str, **attributes: object)
     return from_scalars([llvm.extractvalue(to_type(element), four, [i]) for i in range(4)])
 
 
-def mark_module(module: ir.Operation) -> None:
+def mark_module(module: ir.Operation, target: Target) -> None:
     ops.set_attribute(module, "llvm.target_triple", "nvptx64-nvidia-cuda")
 
 

@@ -13,6 +13,7 @@ from mxir.dialects.attributes import i32_attribute, to_type
 from mxir.dialects.elements import E2M1, E4M3, E5M2, I32, Element
 from mxir.dialects.expr import Expr, constant, create, emit
 from mxir.dialects.hardware.instructions import SCALED_FORMATS, Instruction
+from mxir.dialects.hardware.targets import Target
 from mxir.dialects.hardware.transposers import Transposer
 from mxir.dialects.support.bindings import body
 from mxir.dialects.types import ACCESS_BYTES
@@ -26,16 +27,16 @@ THREAD_ID = "rocdl.workitem.id.x"
 WORKGROUP_ID = "rocdl.workgroup.id"
 SELECTOR_BITS = 8
 
-# Version 5 loads on ROCm 5.7 and later. LLVM's default needs ROCm 6.3.
-_CODE_OBJECT_VERSION = '#llvm.mlir.module_flag<error, "amdhsa_code_object_version", 500 : i32>'
 _UNIT_SCALES = 0x7F7F7F7F
 _WAIT_FOR_MEMORY = 0x0F70  # vmcnt(0), with the other counters at their limits
 
 
-def mark_module(module: ir.Operation) -> None:
+def mark_module(module: ir.Operation, target: Target) -> None:
     ops.set_attribute(module, "llvm.target_triple", "amdgcn-amd-amdhsa")
+    version = 100 * target.code_object_version
+    flag = f'#llvm.mlir.module_flag<error, "amdhsa_code_object_version", {version} : i32>'
     with ir.InsertionPoint.at_block_begin(body(module)):
-        create("llvm.module_flags", flags=ir.Attribute.parse(f"[{_CODE_OBJECT_VERSION}]"))
+        create("llvm.module_flags", flags=ir.Attribute.parse(f"[{flag}]"))
 
 
 def mark_kernel(kernel: ir.Operation, threads: int, cu_mode: bool) -> None:
