@@ -16,12 +16,13 @@ from mxir.lowering.gemm.schedule import Schedule
 from mxir.lowering.pipeline import Pass, Pipeline, default_pipeline
 from mxir.ops.gemm import hooks
 from mxir.ops.gemm.calls import Kind, gather, is_logging, make_call, model_of
+from mxir.ops.gemm.exported import run_exported
 from mxir.ops.gemm.kernels import compile_spec
 from mxir.ops.gemm.launches import description_of, sizes_of, values_of
 from mxir.ops.gemm.operands import Operands, Options
 from mxir.ops.gemm.problem import SCALARS
 from mxir.ops.gemm.scheduling import specs_for
-from mxir.runtime import running
+from mxir.runtime import in_use, running
 from mxir.runtime.calls import Call, Caller
 from mxir.runtime.expressions import evaluate
 from mxir.runtime.launches import UnmetConditionError
@@ -62,16 +63,21 @@ def gemm(
 
     def execute(call: Call) -> running.Queued | None:
         def plan_and_run(operands: Operands, *where: Any) -> running.Queued | None:
-            runner, chip = resolve(device, target, operands.arrays(), call.may_copy)
+            export = in_use.export_in_use()
+            choose = export.resolve if export else resolve
+            runner, chip = choose(device, target, operands.arrays(), call.may_copy)
             require_streams(runner, stream)
             if not operands.d.size:
                 return None
+            if export:
+                return run_exported(export, runner, chip, operands, *where)
             return Plan(operands, chip, runner).execute(operands, *where)
 
         return make_call(call, Options(activation, out_dtype, compute_dtype), plan_and_run)
 
     call = Call((a, b, c, alpha, beta, bias, out, None), stream, out, model_of(a, b))
-    return _GEMMS(call, execute, (activation, out_dtype, compute_dtype, target, device))
+    setting = activation, out_dtype, compute_dtype, target, device, in_use.chosen
+    return _GEMMS(call, execute, setting)
 
 
 @untraced
