@@ -65,6 +65,8 @@ INTEGERS = (I1, I2, U2, I4, U4, I6, I8, U8, I16, I32, I64)
 MX_CODES = (E4M3, E5M2, E2M3, E3M2, E2M1, I8)
 """An i8 code stands for itself divided by 64."""
 INTEGER_CODES = (U2, U4, U8)
+BYTE_CODES = (E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, I8)
+I8_CODE_DIVISOR = 64
 
 _BY_NAME = {
     name: element for element in FLOATS + INTEGERS for name in (element.name, element.dtype)

@@ -5,7 +5,18 @@ from __future__ import annotations
 from mlir import ir
 
 from mxir.dialects.attributes import attribute_of, element_of, tile_type
-from mxir.dialects.elements import BF16, E8M0, F16, F32, I8, I32, INTEGER_CODES, MX_CODES, U8
+from mxir.dialects.elements import (
+    BF16,
+    BYTE_CODES,
+    E8M0,
+    F16,
+    F32,
+    I8,
+    I32,
+    INTEGER_CODES,
+    MX_CODES,
+    U8,
+)
 from mxir.dialects.errors import Error
 from mxir.dialects.layouts.encodings import require_powers_of_two
 from mxir.dialects.rules import (
@@ -58,7 +69,7 @@ def _require_dequantisable(op: ir.Operation) -> None:
     code, scale, *zero_point = (element_of(value.type) for value in op.operands)
     _axis(op)
     is_interleaved = attribute_of(op, "interleaved", False)
-    if code not in (*INTEGER_CODES, *MX_CODES):
+    if code not in (*INTEGER_CODES, *MX_CODES, *BYTE_CODES):
         raise Error(f"cannot take codes of {code}")
     if scale not in (*_FLOATS, E8M0) or element_of(op.results[0].type) not in _FLOATS:
         raise Error(
@@ -80,6 +91,17 @@ def _untiled_dequantize(op: ir.Operation) -> None:
     if type(block := attribute_of(op, "block")) is not int:
         raise Error("needs 'block', the number of codes that share a scale")
     require_powers_of_two("block", (block,))
+
+
+@verifies("mx.repeat")
+def _repeat(op: ir.Operation) -> None:
+    require_only_attributes(op, "axis", "count")
+    _axis(op)
+    _require_untiled(op)
+    require_same_element(op.operands[0].type, op.results[0].type)
+    if type(count := attribute_of(op, "count")) is not int:
+        raise Error("needs 'count', the number of copies of each element")
+    require_powers_of_two("count", (count,))
 
 
 @verifies("mx.dequantize")
