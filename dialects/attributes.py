@@ -13,6 +13,7 @@ from mxir.dialects.layouts.encodings import (
     Blocked,
     Distributed,
     DotOperand,
+    Linear,
     Mfma,
     Mma,
     Shared,
@@ -24,7 +25,8 @@ from mxir.dialects.types import ArrayType, Global, LdsType, TileType
 MAX_ATTRIBUTE_LENGTH = 4096
 
 _RECORDS: dict[str, type[Attribute]] = {
-    record.mnemonic: record for record in (Blocked, Wmma, Mfma, Mma, DotOperand, Shared, Global)
+    record.mnemonic: record
+    for record in (Blocked, Wmma, Mfma, Mma, DotOperand, Linear, Shared, Global)
 }
 _cached = functools.lru_cache(maxsize=4096)
 
@@ -129,8 +131,8 @@ def tile_type(type_: ir.Type) -> TileType:
     decoded = None if encoding is None else from_attribute(encoding)
     if not isinstance(decoded, Distributed):
         raise Error(
-            "needs a tensor with a #mx.blocked, #mx.wmma, #mx.mfma, #mx.mma or #mx.dot_operand "
-            f"encoding, not {type_}"
+            "needs a tensor with a #mx.blocked, #mx.wmma, #mx.mfma, #mx.mma, #mx.dot_operand or "
+            f"#mx.linear encoding, not {type_}"
         )
     return TileType(_static_shape(ir.ShapedType(type_)), element_of(type_), decoded)
 

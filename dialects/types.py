@@ -11,7 +11,8 @@ from typing import ClassVar
 from mxir.dialects.elements import I1, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.layouts.encodings import Distributed, Shared, require_powers_of_two
-from mxir.dialects.layouts.layout import Coordinate, Layout
+from mxir.dialects.layouts.layout import Coordinate, Layout, log2, unflattened
+from mxir.dialects.layouts.linear_map import LinearMap
 from mxir.dialects.support.records import Attribute
 
 ACCESS_BITS = 128
@@ -96,15 +97,13 @@ class LdsType:
         return self.encoding.position(self.shape, coordinate)
 
     def coordinate(self, position: int) -> Coordinate:
-        """The inverse of `position`, since a swizzle undoes itself."""
+        """The inverse of `position`."""
+        return unflattened(self.shape, self._elements(position))
 
-        def unswizzled(position: int) -> Coordinate:
-            coordinate = [0] * len(self.shape)
-            for axis in self.encoding.order:
-                position, coordinate[axis] = divmod(position, self.shape[axis])
-            return tuple(coordinate)
-
-        return unswizzled(self.position(unswizzled(position)))
+    @cached_property
+    def _elements(self) -> LinearMap:
+        bases = (unflattened(self.shape, 1 << bit) for bit in range(log2(math.prod(self.shape))))
+        return LinearMap(tuple(map(self.position, bases))).inverse()
 
     def byte_offset(self, coordinate: Coordinate) -> int:
         return self.encoding.padded(self.position(coordinate)) * self.element_bits // 8

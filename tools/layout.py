@@ -164,7 +164,9 @@ def _parsed(text: str) -> TileType | LdsType | Distributed | Shared:
                 case [ir.MemRefType() as type_]:
                     return lds_type(type_)
                 case [ir.Type() as type_]:
-                    return tile_type(type_)
+                    if (tile := tile_type(type_)).encoding is None:
+                        raise Error(f"needs a tensor with an encoding, not {tile}")
+                    return tile
                 case [encoding] if isinstance(encoding, Distributed | Shared):
                     return encoding
         except IRError as error:
@@ -173,5 +175,5 @@ def _parsed(text: str) -> TileType | LdsType | Distributed | Shared:
             raise Error(f"the layout {error}") from None
     raise Error(
         "the layout must be one #mx.blocked, #mx.wmma, #mx.mfma, #mx.mma, "
-        "#mx.dot_operand or #mx.shared"
+        "#mx.dot_operand, #mx.linear or #mx.shared"
     )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -20,10 +20,19 @@ from mxir.dialects.hardware.instructions import (
     Instruction,
     instructions_of,
 )
-from mxir.dialects.layouts.layout import Bases, Coordinate, Layout, is_power_of_two, log2, steps
+from mxir.dialects.layouts.layout import (
+    Bases,
+    Coordinate,
+    Layout,
+    is_power_of_two,
+    log2,
+    steps,
+    transposition,
+)
 from mxir.dialects.support.records import Attribute
 
 MAX_ENCODING_FIELD = 1 << 20
+MAX_BASES = 32
 
 
 def require_powers_of_two(field: str, numbers: tuple[int, ...]) -> None:
@@ -67,9 +76,16 @@ class Blocked(Attribute):
         per_lane[axis] = max(1, per_lane[axis] // factor)
         return replace(self, per_lane=tuple(per_lane))
 
+    def permuted(self, order: Sequence[int]) -> Blocked:
+        """For the tile whose axis `i` is this one's axis `order[i]`."""
+        per_lane, lanes, waves = (
+            tuple(counts[axis] for axis in order)
+            for counts in (self.per_lane, self.lanes, self.waves)
+        )
+        return Blocked(per_lane, lanes, waves, tuple(map(order.index, self.order)))
+
     def transposed(self) -> Blocked:
-        order = tuple(self.rank - 1 - axis for axis in self.order)
-        return Blocked(self.per_lane[::-1], self.lanes[::-1], self.waves[::-1], order)
+        return self.permuted(transposition(self.rank))
 
     def layout(self, shape: tuple[int, ...], element: Element) -> Layout:
         covered = [1] * self.rank
@@ -306,10 +322,59 @@ class DotOperand(Attribute):
         return Layout.fitted(shape, registers + repeats, lanes, result.waves)
 
 
-Distributed = Blocked | Matrix | DotOperand
+@dataclass(frozen=True)
+class Linear(Attribute):
+    """Any layout, by its bases. It serves for the slices and transposes of other encodings.
+
+    On a larger tile the pattern repeats in further registers, along the last axis first.
+    """
+
+    mnemonic: ClassVar[str] = "linear"
+    lanes: tuple[tuple[int, ...], ...]
+    registers: tuple[tuple[int, ...], ...] = ()
+    waves: tuple[tuple[int, ...], ...] = ()
+
+    @classmethod
+    def of(cls, layout: Layout) -> Linear:
+        return cls(layout.lanes, layout.registers, layout.waves)
+
+    def check(self) -> None:
+        bases = (*self.registers, *self.lanes, *self.waves)
+        if not self.lanes or not 1 <= self.rank <= 3 or any(len(b) != self.rank for b in bases):
+            raise Error("needs lanes, and bases that all have one rank from 1 to 3")
+        if len(bases) > MAX_BASES:
+            raise Error(f"has {len(bases)} bases, and the limit is {MAX_BASES}")
+        pattern = enumerate(self._pattern)
+        needed = [basis for axis, size in pattern for basis in steps(self.rank, axis, 1, size)]
+        if sorted([*self.registers, *filter(any, self.lanes + self.waves)]) != sorted(needed):
+            raise Error(
+                "needs its bases to hold the steps 1, 2, 4, ... along each axis once; "
+                "only those of lanes and waves may be zero"
+            )
+
+    @property
+    def rank(self) -> int:
+        return len(self.lanes[0])
+
+    @property
+    def _pattern(self) -> list[int]:
+        """The shape that the bases cover."""
+        bases = (*self.registers, *self.lanes, *self.waves)
+        return [1 << sum(1 for basis in bases if basis[axis]) for axis in range(self.rank)]
+
+    def layout(self, shape: tuple[int, ...], element: Element) -> Layout:
+        registers = self.registers
+        for axis in reversed(range(self.rank)):
+            registers += steps(self.rank, axis, self._pattern[axis], shape[axis])
+        return Layout.fitted(shape, registers, self.lanes, self.waves)
+
+
+Distributed = Blocked | Matrix | DotOperand | Linear
 
 
 def wave_count(encoding: Distributed) -> int:
+    if isinstance(encoding, Linear):
+        return 1 << len(encoding.waves)
     return math.prod(encoding.waves)
 
 

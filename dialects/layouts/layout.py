@@ -11,9 +11,12 @@ coordinate, or else zero: lanes or waves that differ only in such a bit hold cop
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
+
+from mxir.dialects.layouts.linear_map import LinearMap
 
 Coordinate = tuple[int, ...]
 Bases = tuple[Coordinate, ...]
@@ -41,6 +44,28 @@ def span(generators: Iterable[int]) -> list[int]:
     for generator in generators:
         combinations += [combination ^ generator for combination in combinations]
     return combinations
+
+
+def flattened(shape: Sequence[int], coordinate: Coordinate) -> int:
+    """An element's number in row-major order."""
+    number = 0
+    for size, x in zip(shape, coordinate, strict=True):
+        number = number * size + x
+    return number
+
+
+def unflattened(shape: Sequence[int], number: int) -> Coordinate:
+    coordinate = []
+    for size in reversed(shape):
+        number, x = divmod(number, size)
+        coordinate.append(x)
+    return tuple(reversed(coordinate))
+
+
+class Holder(NamedTuple):
+    register: int
+    lane: int
+    wave: int
 
 
 @dataclass(frozen=True)
@@ -84,13 +109,41 @@ class Layout:
     def register_at(self) -> dict[Coordinate, int]:
         return {offset: register for register, offset in enumerate(self.register_offsets)}
 
+    @cached_property
+    def map(self) -> LinearMap:
+        """From a holder's number, with the register's bits lowest and the wave's highest, to its
+        element's number."""
+        return LinearMap(tuple(flattened(self.shape, b) for b in self.registers + self.threads))
+
+    @cached_property
+    def inverse(self) -> LinearMap:
+        """From an element's number to that of its first holder."""
+        return self.map.inverse()
+
     def element(self, register: int, lane: int = 0, wave: int = 0) -> Coordinate:
-        coordinate = self.register_offsets[register]
-        thread = wave << len(self.lanes) | lane
-        for bit, basis in enumerate(self.threads):
-            if thread >> bit & 1:
-                coordinate = tuple(x ^ step for x, step in zip(coordinate, basis, strict=True))
-        return coordinate
+        number = (wave << len(self.lanes) | lane) << len(self.registers) | register
+        return unflattened(self.shape, self.map(number))
+
+    def holder(self, coordinate: Coordinate) -> Holder:
+        """The inverse of `element`. Of several that hold copies, it gives the first."""
+        return self.split(self.inverse(flattened(self.shape, coordinate)))
+
+    def split(self, number: int) -> Holder:
+        thread, register = divmod(number, self.register_count)
+        wave, lane = divmod(thread, 1 << len(self.lanes))
+        return Holder(register, lane, wave)
+
+    def conversion_to(self, wanted: Layout) -> LinearMap:
+        """From each holder in `wanted` to the first that has its element here."""
+        return self.inverse @ wanted.map
+
+    def stays_in_waves(self, wanted: Layout) -> bool:
+        """Whether each wave already holds all that it needs for `wanted`."""
+        return _keeps(self.waves, wanted.waves)
+
+    def stays_in_lanes(self, wanted: Layout) -> bool:
+        """Whether each lane already holds all that it needs for `wanted`."""
+        return _keeps(self.threads, wanted.threads)
 
     def register_bits(self, bases: Sequence[Coordinate]) -> list[int]:
         """The bit of the register number that stands for each of `bases`."""
@@ -116,6 +169,38 @@ class Layout:
         firsts = span(self.register_bits([b for b in self.registers if b not in inner]))
         return [tuple(first | member for member in members) for first in firsts]
 
+    def composed(self, shape: tuple[int, ...], move: Callable[[Coordinate], Coordinate]) -> Layout:
+        """This layout, followed by a map of its coordinates onto those of another `shape`, which
+        moves or drops their bits. Where it drops some, lanes and waves hold copies."""
+        registers, lanes, waves = (
+            tuple(map(move, bases)) for bases in (self.registers, self.lanes, self.waves)
+        )
+        return Layout.fitted(shape, registers, lanes, waves)
+
+    def part(self, shape: tuple[int, ...]) -> Layout:
+        """The layout of any part of this shape that starts at a multiple of it."""
+        return Layout.fitted(shape, self.registers, self.lanes, self.waves)
+
+    def sliced(self, axis: int) -> Layout:
+        """Without `axis`: each element lies wherever some of its line along that axis lay."""
+        kept = [x for x in range(len(self.shape)) if x != axis % len(self.shape)]
+        return self._selected(kept)
+
+    def permuted(self, order: Sequence[int]) -> Layout:
+        """The same distribution of the tile whose axis `i` is this one's axis `order[i]`."""
+        assert sorted(order) == list(range(len(self.shape)))
+        return self._selected(order)
+
+    def transposed(self) -> Layout:
+        """The same distribution of the tile with its last two axes exchanged."""
+        return self.permuted(transposition(len(self.shape)))
+
+    def _selected(self, axes: Sequence[int]) -> Layout:
+        def select(coordinate: Coordinate) -> Coordinate:
+            return tuple(coordinate[axis] for axis in axes)
+
+        return self.composed(select(self.shape), select)
+
     def coarsened(self, axis: int, factor: int) -> Layout:
         """The layout of one value for each run of `factor` elements along `axis`."""
 
@@ -125,32 +210,17 @@ class Layout:
                 for dim, x in enumerate(coordinate)
             )
 
-        registers, lanes, waves = (
-            tuple(map(divide, b)) for b in (self.registers, self.lanes, self.waves)
-        )
-        return Layout.fitted(divide(self.shape), registers, lanes, waves)
+        return self.composed(divide(self.shape), divide)
 
     def reshaped(self, shape: tuple[int, ...]) -> Layout:
-        """The same distribution, for a shape that differs only in axes of length 1."""
-        old, new = ([axis for axis, size in enumerate(x) if size > 1] for x in (self.shape, shape))
-        sources = dict(zip(new, old, strict=True))
+        """The same distribution of the elements, taken in row-major order."""
+        return self.composed(shape, lambda basis: unflattened(shape, flattened(self.shape, basis)))
 
-        def moved(bases: Bases) -> Bases:
-            axes = range(len(shape))
-            return tuple(tuple(b[sources[x]] if x in sources else 0 for x in axes) for b in bases)
 
-        return Layout(shape, moved(self.registers), moved(self.lanes), moved(self.waves))
+def transposition(rank: int) -> tuple[int, ...]:
+    """The order that exchanges the last two axes."""
+    return (*range(rank - 2), rank - 1, rank - 2)
 
-    def transposed(self) -> Layout:
-        """The same distribution of the tile with its last two axes exchanged."""
 
-        def swap(coordinate: Coordinate) -> Coordinate:
-            return (*coordinate[:-2], coordinate[-1], coordinate[-2])
-
-        return replace(
-            self,
-            shape=swap(self.shape),
-            registers=tuple(map(swap, self.registers)),
-            lanes=tuple(map(swap, self.lanes)),
-            waves=tuple(map(swap, self.waves)),
-        )
+def _keeps(held: Bases, wanted: Bases) -> bool:
+    return all(old == new or not any(old) for old, new in zip(held, wanted, strict=True))

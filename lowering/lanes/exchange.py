@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from mlir import ir
@@ -14,7 +14,7 @@ from mxir.dialects.attributes import attribute_of, element_of, tile_type, to_typ
 from mxir.dialects.elements import I8
 from mxir.dialects.expr import Expr
 from mxir.dialects.layouts.banks import best_buffer
-from mxir.dialects.layouts.layout import Bases, Coordinate, Layout, steps
+from mxir.dialects.layouts.layout import Coordinate, Layout, steps
 from mxir.dialects.types import LdsType
 from mxir.lowering.lanes import lds
 from mxir.lowering.lanes.converter import Converter, lowers
@@ -52,18 +52,13 @@ def _convert_layout(converter: Converter, op: ir.Operation, values: Registers) -
 def _redistribute(converter: Converter, values: Registers, wanted: Layout) -> Registers:
     """By the cheapest way: within each lane, across the lanes of a wave, or through LDS."""
     held = values.layout
-
-    def leaves(before: Bases, after: Bases) -> bool:
-        return any(any(old) and old != new for old, new in zip(before, after, strict=True))
-
     if held == wanted:
         return values
-    if not leaves(held.threads, wanted.threads):
+    if held.stays_in_lanes(wanted):
         return _within_wave(converter, values, wanted, crosses_lanes=False)
     buffer = _scratch_type(converter, values, wanted)
-    if leaves(held.waves, wanted.waves) or _lds_cost(buffer, held, wanted) < _permute_cost(
-        values, wanted
-    ):
+    is_lds_cheaper = _lds_cost(buffer, held, wanted) < _permute_cost(values, wanted)
+    if is_lds_cheaper or not held.stays_in_waves(wanted):
         return _through_lds(converter, values, wanted, buffer, (0,) * len(wanted.shape))
     return _within_wave(converter, values, wanted, crosses_lanes=True)
 
@@ -93,17 +88,12 @@ def _lds_cost(buffer: LdsType, *layouts: Layout) -> int:
     return sum(dwords) + 2 * _BARRIER_COST
 
 
-def _bits_for(bases: Sequence[Coordinate], coordinate: Coordinate) -> int:
-    """The register or lane number whose `bases` make up their share of `coordinate`."""
-    return sum(
-        1 << bit for bit, basis in enumerate(bases) if any(map(int.__and__, basis, coordinate))
-    )
-
-
 def _within_wave(
     converter: Converter, values: Registers, wanted: Layout, crosses_lanes: bool
 ) -> Registers:
     held = values.layout
+    conversion = held.conversion_to(wanted)
+    of_threads = [held.split(source) for source in conversion.images[len(wanted.registers) :]]
 
     def fetch(registers: list[int], lane_bits: int, selecting: list[Coordinate]) -> ir.Value:
         if selecting:
@@ -113,14 +103,13 @@ def _within_wave(
             return Expr(high).where(is_set, Expr(low)).value
         if not crosses_lanes:
             return values.take(registers)
-        lane = converter.thread_offset([_bits_for(held.lanes, basis) for basis in wanted.threads])
+        lane = converter.thread_offset([source.lane for source in of_threads])
         return _from_lane(values.take(registers), lane ^ lane_bits)
 
     vectors = []
     for group in wanted.groups(_kept_bases(held, wanted)):
-        offsets = [wanted.register_offsets[register] for register in group]
-        registers = [_bits_for(held.registers, offset) for offset in offsets]
-        lane_bits = _bits_for(held.lanes, offsets[0])
+        sources = [held.split(conversion(register)) for register in group]
+        registers, lane_bits = [source.register for source in sources], sources[0].lane
         vectors.append((group, fetch(registers, lane_bits, _selecting_bases(held, wanted))))
     return Registers(wanted, vectors)
 

@@ -16,7 +16,7 @@ from mlir import ir
 from mxir.dialects.attributes import to_type
 from mxir.dialects.elements import Element
 from mxir.dialects.expr import Expr, constant, emit, scalar_type
-from mxir.dialects.layouts.encodings import Blocked, DotOperand
+from mxir.dialects.layouts.encodings import Blocked, DotOperand, Linear
 from mxir.dialects.layouts.layout import Layout, log2
 from mxir.dialects.types import ACCESS_BITS, TileType
 from mxir.lowering.lanes.emitter import emitter
@@ -247,19 +247,24 @@ def dword_of(wanted: Sequence[tuple[ir.Value, int]]) -> ir.Value:
 def natural_groups(tile: TileType) -> list[Group]:
     """The vectors in which instructions make and use a tile of this type."""
     layout, encoding = tile.layout, tile.encoding
-    if isinstance(encoding, Blocked):
-        axis = next((x for x in encoding.order if encoding.per_lane[x] > 1), encoding.order[0])
+
+    def runs_along(axis: int) -> list[Group]:
         return layout.runs(axis, min(layout.run_length(axis), tile.element.fitting(ACCESS_BITS)))
+
+    if isinstance(encoding, Blocked):
+        order = encoding.order
+        return runs_along(next((x for x in order if encoding.per_lane[x] > 1), order[0]))
+    if isinstance(encoding, Linear):
+        return runs_along(max(reversed(range(encoding.rank)), key=layout.run_length))
     if isinstance(encoding, DotOperand):
         length = encoding.values_per_instruction(tile.shape[encoding.k_axis], tile.element)
         first, axis = layout.registers[: log2(length)], encoding.k_axis
         # Codes and scales go into no instruction, so they stay as they were loaded.
         is_raw = encoding.k_run and (tile.element.bits < 16 or encoding.k_run == 1)
         if is_raw and not all(basis[axis] for basis in first):
-            return layout.runs(
-                axis, min(layout.run_length(axis), tile.element.fitting(ACCESS_BITS))
-            )
+            return runs_along(axis)
         return layout.groups(first)
+    assert encoding is not None
     one_result = layout.registers[: len(encoding.instructions[0].d.registers)]
     next_rows = [basis for basis in layout.registers[len(one_result) :] if basis[-2]]
     if any(

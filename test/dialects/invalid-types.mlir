@@ -51,7 +51,7 @@ func.func @giant(%x: tensor<4096x4096xf32, #mx.wmma<{version = 1, waves = [1, 1]
 // expected-error @+1 {{unknown element type f80}}
 func.func @element(%x: tensor<16x16xf80, #mx.wmma<{version = 1, waves = [1, 1]}>>) { return }
 
-// expected-error @+1 {{needs a tensor with a #mx.blocked, #mx.wmma, #mx.mfma, #mx.mma or #mx.dot_operand encoding}}
+// expected-error @+1 {{needs a tensor with a #mx.blocked, #mx.wmma, #mx.mfma, #mx.mma, #mx.dot_operand or #mx.linear encoding}}
 func.func @shared_tensor(%x: tensor<16x16xf32, #mx.shared<{order = [1, 0]}>>) { return }
 
 // expected-error @+1 {{padding must hold pairs of a power-of-two interval}}

@@ -184,7 +184,7 @@ def test_the_manuals_commands_run_and_its_picture_is_current(layout, tmp_path, m
         ([WMMA[:-2], "--shape", "16x16"], "cannot read the layout: unbalanced"),
         (["#\udcff"], "characters other than ASCII"),
         (["[" * 50_000], "cannot read the layout: nesting is deeper"),
-        (["tensor<16x16xf32>"], "needs a tensor with a #mx.blocked"),
+        (["tensor<16x16xf32>"], "needs a tensor with an encoding"),
         (["memref<16x16xf32>"], "needs a memref in #mx.shared memory"),
         ([f"{WMMA}, {WMMA}", "--shape", "16x16"], "must be one #mx.blocked"),
         (["#mx.global<{}>", "--shape", "16x16"], "must be one #mx.blocked"),
