@@ -1,0 +1,1 @@
+"""`mx-choose-layouts`: encodings for the tiles that have none."""
