@@ -64,6 +64,12 @@ irdl.dialect @mx {
     irdl.operands(source: %source, indices: %indices)
     irdl.results(result: %result)
   }
+  irdl.operation @repeat {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+  }
   irdl.operation @write {
     %value = irdl.base "!builtin.tensor"
     %array = irdl.base "!builtin.memref"

@@ -39,7 +39,7 @@ NAME = "mx.name"
 
 DOTS = ("mx.dot", "mx.scaled_dot", "mx.partial_dot")
 LDS_ACCESSES = ("mx.lds_load", "mx.lds_store", "mx.lds_copy")
-GRAPH_OPS = ("mx.read", "mx.matmul", "mx.unpack", "mx.take", "mx.write")
+GRAPH_OPS = ("mx.read", "mx.matmul", "mx.unpack", "mx.take", "mx.repeat", "mx.write")
 WRITES_MEMORY = ("mx.store", "memref.store", "llvm.store", "func.call")
 LANE_LEVEL = ("llvm.", "rocdl.", "nvvm.", "vector.", "amdgpu.", "ub.")
 
@@ -143,6 +143,11 @@ def take(source: ir.Value, indices: ir.Value, axis: int) -> ir.Value:
     return emit(
         "mx.take", [source, indices], with_element(indices.type, element_of(source.type)), axis=axis
     )
+
+
+def repeat(source: ir.Value, axis: int, count: int) -> ir.Value:
+    """Its length along `axis` must be dynamic."""
+    return emit("mx.repeat", [source], source.type, axis=axis, count=count)
 
 
 def dequantize(
