@@ -5,6 +5,7 @@ dots.py, skinny.py and gemv.py each have one way for an iteration to add to the 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -24,22 +25,26 @@ from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.dots import TileDots
 from mxir.lowering.gemm.gemv import RowDots
 from mxir.lowering.gemm.multiplier import multiplier_for
-from mxir.lowering.gemm.operands import KSlice, Operand, may_be_padded
+from mxir.lowering.gemm.operands import Fetch, KSlice, Operand, may_be_padded
 from mxir.lowering.gemm.schedule import Schedule
 from mxir.lowering.gemm.skinny import CodeDots
 from mxir.lowering.gemm.windows import array_behind
+from mxir.lowering.transforms.jam import unroll_and_jam
 
 
 def multiply(
     matmuls: Sequence[ir.Operation],
-    origin: Sequence[Expr],
+    origins: Sequence[Sequence[Expr]],
     output: ArrayType,
-    schedule: Schedule,
+    whole: Schedule,
     target: Target,
-) -> list[ir.Value]:
-    """All the matmuls share one loop, and each tile that they have in common."""
+) -> list[list[ir.Value]]:
+    """For the piece of the tile at each of `origins`, the result of each matmul.
+
+    They all share one loop, and each tile that they have in common.
+    """
     pairs = [(Operand(op.operands[0], 0), Operand(op.operands[1], 1)) for op in matmuls]
-    multipliers = []
+    schedule, multipliers = whole.piece, []
     for op, (a, b) in zip(matmuls, pairs, strict=True):
         with at(op):
             if shape_of(a.value.type)[-1] != shape_of(pairs[0][0].value.type)[-1]:
@@ -68,16 +73,16 @@ def multiply(
 
     if schedule.k_waves > 1 and not all(how.uses_matrix_cores for how in multipliers):
         raise Error("has k_waves in its schedule, which needs matrix instructions")
-    accumulators = _loop_along_k(way, matmuls[0], origin, schedule, target)
-    if schedule.k_waves > 1:
-        accumulators = [_sum_over_waves(parts, output, schedule, target) for parts in accumulators]
-    if isinstance(way, RowDots):
-        return [way.result(parts) for parts in accumulators]
-    elements = (element_of(op.results[0].type) for op in matmuls)
-    return [
-        ops.convert(Expr(x), element).value
-        for x, element in zip(accumulators, elements, strict=True)
-    ]
+
+    def result(op: ir.Operation, total: ir.Value) -> ir.Value:
+        if isinstance(way, RowDots):
+            return way.result(total)
+        if schedule.k_waves > 1:
+            total = _sum_over_waves(total, output, schedule, target)
+        return ops.convert(Expr(total), element_of(op.results[0].type)).value
+
+    pieces = _loop_along_k(way, matmuls[0], origins, whole, target)
+    return [list(map(result, matmuls, accumulators)) for accumulators in pieces]
 
 
 def _sum_over_waves(
@@ -102,39 +107,51 @@ def _sum_over_waves(
 def _loop_along_k(
     way: TileDots | CodeDots | RowDots,
     matmul: ir.Operation,
-    origin: Sequence[Expr],
+    origins: Sequence[Sequence[Expr]],
     schedule: Schedule,
     target: Target,
-) -> list[ir.Value]:
-    """The last slice of K, which alone needs masks, goes first."""
+) -> list[list[ir.Value]]:
+    """Each piece's accumulators. The last slice of K, which alone needs masks, goes first."""
+    origin, depth = origins[0], schedule.tile[2]
     end, first, last = _k_range(matmul, origin, schedule)
-    depth, staggered = schedule.tile[2], _staggering(origin, first, last, schedule)
-    masked = KSlice(schedule, target, origin, last, end, is_cut=len(matmul.operands) > 2)
+    staggered = _staggering(origin, first, last, schedule)
+    masked = KSlice(schedule.piece, target, origin, last, end, is_cut=len(matmul.operands) > 2)
     # The pipeliner moves the loads of the first iteration, and so their branch, out of a loop that
     # goes through LDS. All slices then share one copy of the dots. Other loops are peeled here.
     is_peeled = not schedule.prefetch or isinstance(way, RowDots)
     start = Expr.of("index", first) - (0 if is_peeled else depth)
 
+    def by_piece(values: list[ir.Value]) -> list[list[ir.Value]]:
+        count = len(values) // len(origins)
+        return [values[start : start + count] for start in range(0, len(values), count)]
+
+    def add(fetch: Fetch, accumulators: list[ir.Value]) -> list[ir.Value]:
+        pieces = by_piece(accumulators)
+        inputs = [[*(x.value for x in at), *own] for at, own in zip(origins, pieces, strict=True)]
+        return [*itertools.chain(*unroll_and_jam(lambda: way.add(fetch, pieces[0]), inputs))]
+
     def iteration(k: Expr, accumulators: list[ir.Value]) -> list[ir.Value]:
-        inner = KSlice(schedule, target, origin, staggered(k), None)
+        inner = KSlice(schedule.piece, target, origin, staggered(k), None)
         if is_peeled:
-            return way.add(lambda load: load(inner), accumulators)
+            return add(lambda load: load(inner), accumulators)
         is_first = k == start
-        return way.add(
+        return add(
             lambda load: ops.branch(is_first, lambda: load(masked), lambda: load(inner)),
             accumulators,
         )
 
-    return ops.loop(
+    zeros = [zero for _ in origins for zero in way.zeros()]
+    accumulators = ops.loop(
         start,
         last,
         depth,
-        way.add(lambda load: load(masked), way.zeros()) if is_peeled else way.zeros(),
+        add(lambda load: load(masked), zeros) if is_peeled else zeros,
         iteration,
         prefetch=schedule.prefetch > 0,
         lds_buffers=schedule.lds_buffers,
         ping_pong=schedule.ping_pong,
     )
+    return by_piece(accumulators)
 
 
 def _k_range(

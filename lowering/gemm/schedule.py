@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from mxir.dialects.errors import Error
@@ -22,7 +22,7 @@ class Schedule(Attribute):
 
     tile:       M, N and K that one workgroup multiplies in an iteration. With an M of 1,
                 lanes lie along K and use vector instructions. An M of 8 needs an instruction of
-                that size.
+                that size. They are powers of two, but M or N may be three times one.
     waves:      how many waves share the tile along M and along N.
     prefetch:   how many iterations ahead the loads run, 0 or 1.
     group_rows: workgroups go down this many rows of tiles before they move right, so that those
@@ -60,6 +60,11 @@ class Schedule(Attribute):
     def check(self) -> None:
         if len(self.tile) != 3 or len(self.waves) != 2:
             raise Error("a schedule's tile is [M, N, K], and its waves are [M, N]")
+        if self.tile[0] % 3 == self.tile[1] % 3 == 0:
+            raise Error("only one of the tile's M and N may be three times a power of two")
+        if any(side % 3 == 0 and side > 0 for side in self.tile[:2]):
+            self._check_piece()
+            return
         require_powers_of_two("tile", self.tile)
         require_powers_of_two("waves", self.waves)
         require_powers_of_two("k_waves", (self.k_waves,))
@@ -82,6 +87,24 @@ class Schedule(Attribute):
         for name, limit in limits.items():
             if not 1 <= getattr(self, name) <= limit:
                 raise Error(f"{name} must lie between 1 and {limit}, not {getattr(self, name)}")
+
+    def _check_piece(self) -> None:
+        try:
+            if self.piece.tile[0] == 1 or len(self.piece.piece_offsets) > 1:
+                raise Error("M and N must be powers of two from 8")
+        except Error as error:
+            raise Error(f"in a third of the tile {list(self.tile)}, {error}") from None
+
+    @property
+    def piece(self) -> Schedule:
+        """Layouts need powers of two, so a side of three times one makes three pieces of a tile."""
+        m, n = (side // 3 if side % 3 == 0 else side for side in self.tile[:2])
+        return replace(self, tile=(m, n, self.tile[2]))
+
+    @property
+    def piece_offsets(self) -> list[tuple[int, int]]:
+        (m, n, _), (rows, columns, _) = self.tile, self.piece.tile
+        return [(row, column) for row in range(0, m, rows) for column in range(0, n, columns)]
 
     def fields(self) -> dict[str, object]:
         """Without those of the rarer fields that have their defaults."""

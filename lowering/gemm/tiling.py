@@ -14,6 +14,7 @@ it reads past the end of M or N reaches only accumulators that are never stored.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from mlir import ir
@@ -88,9 +89,28 @@ def _compute(
     origin: list[Expr],
 ) -> None:
     output = array_type(writes[0].operands[1].type)
-    products = multiply(matmuls, origin, output, schedule, target) if matmuls else []
+    *batch, row, column = origin
+    origins = [
+        [*batch, row + down if down else row, column + right if right else column]
+        for down, right in schedule.piece_offsets
+    ]
+    pieces = multiply(matmuls, origins, output, schedule, target) if matmuls else []
+    for at_piece, products in itertools.zip_longest(origins, pieces, fillvalue=[]):
+        known = {op.results[0]: x for op, x in zip(matmuls, products, strict=True)}
+        _write(writes, known, schedule.piece, target, at_piece)
+
+
+def _write(
+    writes: Sequence[ir.Operation],
+    products: dict[ir.Value, ir.Value],
+    schedule: Schedule,
+    target: Target,
+    origin: Sequence[Expr],
+) -> None:
+    """The epilogue of one piece. `products` has its tile of each matmul's result."""
+    output = array_type(writes[0].operands[1].type)
     encoding = (
-        tile_type(products[0].type).encoding
+        tile_type(next(iter(products.values())).type).encoding
         if products
         else vector_result(schedule, output, target)
     )
@@ -101,13 +121,13 @@ def _compute(
     height = INSTRUCTION_SIZE * schedule.waves[0] if is_large else m
     for top in range(0, m, height):
         window = Window([*origin[:-2], origin[-2] + top, origin[-1]], (height, n), encoding)
-        for op, product in zip(matmuls, products, strict=True):
+        for result, product in products.items():
             strip = (
                 product
                 if height == m
                 else ops.convert_part(product, encoding, window.shape, (top, 0))
             )
-            window.known[op.results[0]] = strip
+            window.known[result] = strip
         # The loads come before the first store, as an output may also be an input.
         tiles = [window.tile_of(op.operands[0]) for op in writes]
         for op, tile in zip(writes, tiles, strict=True):

@@ -1,0 +1,44 @@
+"""Unroll-and-jam: code is repeated for other inputs, and what they do not affect is shared.
+
+    b = mx.load(k, column)                    b  = mx.load(k, column)
+    a = mx.load(row, k)             =>        a  = mx.load(row, k);  a2 = mx.load(row2, k)
+    c = mx.dot(a, b, c)                       c  = mx.dot(a, b, c);  c2 = mx.dot(a2, b, c2)
+
+Each copy directly follows its original, so a shared value lives no longer than it did.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from mxir.dialects.support.bindings import children, walk
+
+
+def unroll_and_jam(
+    build: Callable[[], Sequence[ir.Value]], inputs: Sequence[Sequence[ir.Value]]
+) -> list[list[ir.Value]]:
+    """Build ops that use `inputs[0]` and write no memory, and give their results for each of
+    `inputs`. The insertion point must be the end of a block, or lie before its terminator."""
+    block = ir.InsertionPoint.current.block
+    earlier = set(children(block))
+    results = build()
+    mappings = [
+        {old: new for old, new in zip(inputs[0], other, strict=True) if old != new}
+        for other in inputs[1:]
+    ]
+    for op in [op for op in children(block) if op not in earlier] if mappings else ():
+        used = {operand for inner in walk(op) for operand in inner.operands}
+        for mapping in reversed(mappings):
+            if not used.isdisjoint(mapping):
+                mapping.update(zip(op.results, _copy_after(op, mapping).results, strict=True))
+    return [[mapping.get(x, x) for x in results] for mapping in ({}, *mappings)]
+
+
+def _copy_after(op: ir.Operation, mapping: dict[ir.Value, ir.Value]) -> ir.Operation:
+    copy = op.clone(ir.InsertionPoint.after(op)).operation
+    for inner in walk(copy):
+        for number, operand in enumerate(inner.operands):
+            inner.operands[number] = mapping.get(operand, operand)
+    return copy
