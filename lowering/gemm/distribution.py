@@ -1,24 +1,20 @@
-"""The encodings that `mx-tile` gives its tiles."""
+"""The encodings that `mx-tile` gives its tiles: the general ones, by a schedule, and its own."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from mxir.dialects.elements import Element
 from mxir.dialects.hardware.targets import Target
-from mxir.dialects.layouts.encodings import Blocked, DotOperand, MatrixEncoding, matrix_encoding
-from mxir.dialects.types import ACCESS_BITS, ACCESS_BYTES, ArrayType
+from mxir.dialects.layouts.encodings import Blocked, MatrixEncoding, matrix_encoding
+from mxir.dialects.types import ArrayType
 from mxir.lowering.gemm.schedule import Schedule
-
-LANES_PER_CACHE_LINE = 8
-_COMMON_BLOCK = 32  # of codes that share a scale
-
-
-def _is_column_major(array: ArrayType) -> bool | None:
-    """`None` if the type does not say. A constant stride is a short one."""
-    rows, columns = (abs(stride) if stride else math.inf for stride in array.strides[-2:])
-    return None if rows == columns else rows < columns
+from mxir.lowering.transforms.layouts import distribution as general
+from mxir.lowering.transforms.layouts.distribution import (
+    LANES_PER_CACHE_LINE as LANES_PER_CACHE_LINE,
+)
+from mxir.lowering.transforms.layouts.distribution import code_run as code_run
+from mxir.lowering.transforms.layouts.distribution import dot_operand as dot_operand
 
 
 def accumulator_waves(schedule: Schedule) -> tuple[int, ...]:
@@ -30,79 +26,35 @@ def accumulator_shape(schedule: Schedule) -> tuple[int, ...]:
     return (*[schedule.k_waves] * (schedule.k_waves > 1), *schedule.tile[:2])
 
 
-def stored_result(
-    shape: tuple[int, int], output: ArrayType, schedule: Schedule, target: Target
-) -> Blocked:
-    """Lanes store neighbouring pieces of memory."""
-    fast = int(not _is_column_major(output))
-    if target.buffer_flags is None and output.promises.multiple == 1:
-        return _along_rows(shape, fast, 1, schedule, target)
-    return loaded_operand(shape, fast, output, schedule, target)
-
-
-def _along_rows(
-    shape: tuple[int, int], fast: int, run: int, schedule: Schedule, target: Target
-) -> Blocked:
-    """For accesses by element. All lanes lie along a row, so that each touches few cache lines."""
-    lanes = min(target.wave_size, max(1, shape[fast] // run))
-    # A wave that keeps to its rows reaches the rest of each through immediate offsets.
-    waves = min(schedule.wave_count, max(1, shape[1 - fast] * lanes // target.wave_size))
-    encoding = Blocked(
-        (1, run), (target.wave_size // lanes, lanes), (waves, schedule.wave_count // waves), (1, 0)
-    )
-    return encoding if fast else encoding.transposed()
-
-
 def matrix_result(
     schedule: Schedule, output: ArrayType, accumulator: Element, target: Target
 ) -> MatrixEncoding:
-    """Puts a lane's registers along the contiguous axis if they form a run, else the lanes."""
     plain = matrix_encoding(target.generation, accumulator_waves(schedule), accumulator)
-    result = plain.instructions[0].d
-    if schedule.tile[0] < result.shape[0]:
+    if schedule.tile[0] < plain.instructions[0].d.shape[0]:
         return replace(plain, transposed=True)
-    has_runs = result.run_length(0) > 1
-    return replace(plain, transposed=has_runs != bool(_is_column_major(output)))
+    return general.facing(plain, output)
 
 
 def vector_result(schedule: Schedule, output: ArrayType, target: Target) -> Blocked:
-    """Square blocks, in which each operand that a lane reads serves the most FMAs."""
-    step = -1 if _is_column_major(output) else 1
-    lanes = (target.wave_size // LANES_PER_CACHE_LINE, LANES_PER_CACHE_LINE)[::step]
-    shares = zip(schedule.tile, schedule.waves, lanes, strict=False)
-    per_lane = tuple(min(4, max(1, size // (waves * count))) for size, waves, count in shares)
-    return Blocked(per_lane, lanes, schedule.waves, order=(1, 0)[::step])
+    column_major = bool(general.is_column_major(output))
+    return general.vector_accumulator(schedule.tile[:2], schedule.waves, column_major, target)
 
 
-def dot_operand(
-    index: int,
-    parent: MatrixEncoding | Blocked,
-    element: Element,
-    depth: int,
-    in_order: bool = False,
-) -> DotOperand:
-    """Narrow types get runs that span several instructions, so that reads from LDS stay wide.
-
-    `in_order` keeps the instruction's own order along K instead.
-    """
-    if isinstance(parent, Blocked):
-        return DotOperand(index, parent)
-    if parent.rank == 3:
-        inner = dot_operand(
-            index, replace(parent, waves=parent.waves[1:]), element, depth, in_order
-        )
-        return replace(inner, parent=parent, k_run=depth)
-    own = parent.operand(index, depth, element)
-    # Where A's registers interleave two rows, the results of wide reads would all have to move.
-    if in_order or parent.instructions[0].a.registers_along(0):
-        return DotOperand(index, parent, k_width=own.run_length(1))
-    lanes_along_k = max(2, own.shape[1] // own.register_count)
-    widest = min(ACCESS_BITS // element.bits, depth // lanes_along_k)
-    return DotOperand(index, parent, k_width=widest if own.register_count < widest else None)
+def stored_result(
+    shape: tuple[int, int], output: ArrayType, schedule: Schedule, target: Target
+) -> Blocked:
+    return general.stored_result(shape, output, schedule.wave_count, target)
 
 
-def code_run(code: Element) -> int:
-    return max(code.fitting(ACCESS_BITS), _COMMON_BLOCK)
+def loaded_operand(
+    shape: tuple[int, int],
+    k_axis: int,
+    array: ArrayType,
+    schedule: Schedule,
+    target: Target,
+    code: Element | None = None,
+) -> Blocked:
+    return general.loaded_operand(shape, k_axis, array, schedule.wave_count, target, code)
 
 
 def run_of_codes(
@@ -136,54 +88,3 @@ def blocks_first(shape: tuple[int, ...], index: int, schedule: Schedule, target:
     lanes, waves = (target.wave_size // blocks, blocks), (schedule.wave_count, 1)
     encoding = Blocked((1, 1), lanes, waves, (1, 0))
     return encoding.transposed() if index else encoding
-
-
-def loaded_operand(
-    shape: tuple[int, int],
-    k_axis: int,
-    array: ArrayType,
-    schedule: Schedule,
-    target: Target,
-    code: Element | None = None,
-) -> Blocked:
-    """Lanes read neighbouring pieces of memory, and each also holds a run along K for LDS.
-
-    Quantised `code`s always go along K, in runs that share a scale and fill whole dwords.
-    """
-    fast = k_axis if code else {True: 0, False: 1, None: k_axis}[_is_column_major(array)]
-    is_unaligned = target.buffer_flags is None and array.promises.align < ACCESS_BYTES
-    if is_unaligned and not code and array.contiguous_axis is not None:
-        dword = max(1, 32 // array.element.bits)  # for the store to LDS
-        return _along_rows(shape, fast, dword, schedule, target)
-    slow = 1 - fast
-    lane_count, wave_count = target.wave_size, schedule.wave_count
-    share = max(1, math.prod(shape) // (lane_count * wave_count))
-    piece = array.element.fitting(ACCESS_BITS)
-
-    per_lane, lanes, waves = [1, 1], [1, 1], [1, 1]
-    transposers = target.transposers_for(array)
-    if slow == k_axis and transposers and shape[fast] >= lane_count:
-        # The load itself turns rows into runs along K. Waves take turns with those.
-        per_lane[slow], lanes[fast] = transposers[0].length, lane_count
-        waves[slow] = min(wave_count, shape[slow] // per_lane[slow])
-        waves[fast] = wave_count // waves[slow]
-        return Blocked(tuple(per_lane), tuple(lanes), tuple(waves), order=(fast, slow))
-    # Where K is the slow axis and the registers must transpose, keep a dword along K: narrower
-    # stores to LDS cost more than narrower loads from memory. But where vector work stops the
-    # matrix unit, it is cheaper to store the two halves of a register apart.
-    is_read_across = any(x.element_bits == array.element.bits for x in target.lds_transposers)
-    is_stored_by_halves = array.element.bits == 16 and not target.overlaps_vector_work
-    is_turned = slow == k_axis and not (is_read_across or is_stored_by_halves)
-    least_along_k = max(1, 32 // array.element.bits) if is_turned else 1
-    per_lane[fast] = min(piece, max(1, share // least_along_k), shape[fast])
-    if is_turned:
-        per_lane[slow] = min(piece, share // per_lane[fast], shape[slow])
-    if code:
-        fills_dwords = 32 // math.gcd(32, code.bits)
-        per_lane[fast] = min(max(min(code_run(code), share), fills_dwords), shape[fast])
-    lanes[fast] = min(shape[fast] // per_lane[fast], LANES_PER_CACHE_LINE)
-    lanes[slow] = min(shape[slow] // per_lane[slow], lane_count // lanes[fast])
-    lanes[fast] = lane_count // lanes[slow]
-    waves[fast] = min(wave_count, max(1, shape[fast] // (per_lane[fast] * lanes[fast])))
-    waves[slow] = wave_count // waves[fast]
-    return Blocked(tuple(per_lane), tuple(lanes), tuple(waves), order=(fast, slow))
