@@ -22,6 +22,10 @@ irdl.dialect @mx {
     %fields = irdl.base "#builtin.dictionary"
     irdl.parameters(fields: %fields)
   }
+  irdl.attribute @linear {
+    %fields = irdl.base "#builtin.dictionary"
+    irdl.parameters(fields: %fields)
+  }
   irdl.attribute @shared {
     %fields = irdl.base "#builtin.dictionary"
     irdl.parameters(fields: %fields)
