@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mxir.devices.simulator.simulator import Simulator
     from mxir.exports.building import export
     from mxir.exports.loading import Export, load
+    from mxir.formats.checkpoints.weights import read_weights
     from mxir.formats.gguf import GgufTensor
     from mxir.formats.mx import MxTensor
     from mxir.formats.nbits import NBitsTensor
@@ -62,6 +63,7 @@ __all__ = [
     "load",
     "plan",
     "quantize",
+    "read_weights",
     "use_export",
 ]
 
@@ -77,6 +79,7 @@ _HOMES = {
     "runtime.kernels": ("launch",),
     "exports.building": ("export",),
     "exports.loading": ("Export", "load"),
+    "formats.checkpoints.weights": ("read_weights",),
     "formats.gguf": ("GgufTensor",),
     "formats.mx": ("MxTensor",),
     "formats.nbits": ("NBitsTensor",),

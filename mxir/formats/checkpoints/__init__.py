@@ -1,0 +1,1 @@
+"""Readers of checkpoints: their files, their configuration, and each library's layout."""
