@@ -8,7 +8,7 @@ from dataclasses import replace
 from mlir import ir
 
 from mxir.dialects.attributes import element_of, is_tile, tile_type, to_type
-from mxir.dialects.elements import BF16, E8M0, F16, F32, F64, MX_CODES
+from mxir.dialects.elements import BF16, BYTE_CODES, E8M0, F16, F32, F64, I8, I32, MX_CODES
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.instructions import MX_BLOCK, Instruction, instructions_for
 from mxir.dialects.layouts.encodings import DotOperand, Matrix, MatrixEncoding
@@ -54,9 +54,9 @@ def _scaled_dot(op: ir.Operation) -> None:
 
 
 def _require_accumulator_scales(op: ir.Operation, a: TileType, b: TileType, c: TileType) -> None:
-    widened = scaled_dot_operands(a, b, c)
-    _require_multipliable(*widened, c)
-    if [tile.layout for tile in widened] != [a.layout, b.layout]:
+    widened = scaled_dot_types(a, b, c)
+    _require_multipliable(*widened)
+    if [tile.layout for tile in widened[:2]] != [a.layout, b.layout]:
         raise Error("widens an operand, which changes its default k_width; state k_width")
     *parts, m, n = c.shape
     for name, scales, shape in (
@@ -64,9 +64,9 @@ def _require_accumulator_scales(op: ir.Operation, a: TileType, b: TileType, c: T
         ("B", op.operands[4].type, (*parts, 1, n)),
     ):
         element = element_of(scales)
-        is_tile = isinstance(scales, ir.ShapedType)
+        allowed = (TileType(x, element, c.encoding) for x in (shape, (*parts, 1, 1)))
         if element not in (F32, E8M0) or (
-            is_tile and tile_type(scales) != TileType(shape, element, c.encoding)
+            isinstance(scales, ir.ShapedType) and tile_type(scales) not in allowed
         ):
             raise Error(
                 f"needs the scales of {name} to be f32 or f8E8M0FNU, as a scalar or as a "
@@ -93,15 +93,17 @@ def _require_block_scales(op: ir.Operation, a: TileType, b: TileType, c: TileTyp
             raise Error(f"needs the scales of {'AB'[index]} to be one f8E8M0FNU, or a {wanted}")
 
 
-def scaled_dot_operands(a: TileType, b: TileType, c: TileType) -> tuple[TileType, TileType]:
-    """The types in which a scaled dot multiplies: its own if the chip can, else 16-bit ones."""
+def scaled_dot_types(a: TileType, b: TileType, c: TileType) -> tuple[TileType, TileType, TileType]:
+    """Of A, B and their product before it is scaled: its own if the chip can, else 16-bit ones."""
     assert isinstance(c.encoding, Matrix)
-    rows = instructions_for(c.encoding.generation, a.element, b.element, F32)
+    product = I32 if a.element == b.element == I8 else F32
+    rows = instructions_for(c.encoding.generation, a.element, b.element, product)
     if any(_run_depth(a) % row.k == 0 for row in rows):
-        return a, b
+        return a, b, replace(c, element=product)
     wide = BF16 if BF16 in (a.element, b.element) else F16
-    first, second = (replace(x, element=wide) if x.element in MX_CODES else x for x in (a, b))
-    return first, second
+    codes = (*MX_CODES, *BYTE_CODES)
+    first, second = (replace(x, element=wide) if x.element in codes else x for x in (a, b))
+    return first, second, c
 
 
 def _require_multipliable(a: TileType, b: TileType, c: TileType, is_scaled: bool = False) -> None:

@@ -10,17 +10,18 @@ from dataclasses import dataclass, replace
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import element_of, to_type
-from mxir.dialects.elements import E8M0, F32, I8, U8, Element
+from mxir.dialects.attributes import element_of, is_tile, tile_type, to_type
+from mxir.dialects.elements import E8M0, F32, I8, I8_CODE_DIVISOR, U8, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.hardware.instructions import MX_BLOCK
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import Blocked, Distributed, DotOperand, MatrixEncoding
+from mxir.dialects.support.bindings import producer
 from mxir.dialects.types import TileType
 from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.multiplier import Multiplier, Scaling
-from mxir.lowering.gemm.operands import Fetch, KSlice, Operand
+from mxir.lowering.gemm.operands import Fetch, KSlice, Operand, may_be_padded
 from mxir.lowering.gemm.schedule import Schedule
 
 _RUN_BITS = 512
@@ -71,42 +72,55 @@ class TileDots:
     ) -> ir.Value:
         """A scaled dot for each instruction along K, or for each block if its sum is scaled."""
         is_native = how.scaling is Scaling.INSTRUCTION
-        step = how.instruction.k if how.instruction and is_native else MX_BLOCK
+        step = min(how.block, max(self.schedule.tile[2], MX_BLOCK))
+        step = how.instruction.k if how.instruction and is_native else step
         if self.schedule.tile[2] < step:
             what = "has scaled instructions" if is_native else "scales its accumulator"
             raise Error(f"{what}, so the tile's K must be at least {step}")
         if self.schedule.k_waves > 1 or self.schedule.direct_a or self.schedule.direct_b:
             raise Error("has MX scales that go through LDS, so no k_waves and no direct operands")
-        scale = E8M0 if is_native else F32
+        scale, run = (E8M0, MX_BLOCK) if is_native else (F32, step)
         sides = [
-            (x, *self._tile_and_scales(fetch, x, e, scale)) for x, e in ((a, how.a), (b, how.b))
+            (x, *self._tile_and_scales(fetch, x, element, scale, run))
+            for x, element in ((a, how.a), (b, how.b))
         ]
         for start in range(0, self.schedule.tile[2], step):
-            (x, x_scales), (y, y_scales) = (self._slice(*side, start, step) for side in sides)
+            (x, x_scales), (y, y_scales) = (self._slice(*side, start, step, run) for side in sides)
             accumulator = emit(
                 "mx.scaled_dot", [x, y, accumulator, x_scales, y_scales], accumulator.type
             )
         return accumulator
 
     def _tile_and_scales(
-        self, fetch: Fetch, operand: Operand, element: Element, scale: Element
+        self, fetch: Fetch, operand: Operand, element: Element, scale: Element, run: int
     ) -> tuple[ir.Value, ir.Value]:
-        """Scales that need widening get it here, once for the workgroup, on their way into LDS."""
-        if not operand.has_mx_scales or operand.scales is None:
-            return fetch(lambda x: x.values(operand, element)), constant(to_type(scale), 1)
+        """The scales have an element for each `run` of K. Those that need widening get it here,
+        once for the workgroup, on their way into LDS."""
+        if not operand.factor.scaled_depth:
+            one = constant(to_type(scale), I8_CODE_DIVISOR if element == I8 else 1)
+            return fetch(lambda x: x.values(operand, element)), one
+        assert operand.scales is not None
+        repeat = producer(operand.scales, "mx.repeat")
+        is_padded = any(may_be_padded(a.code) for a, _ in self.pairs)
         spread = distribution.blocks_first if scale == E8M0 else distribution.one_row_a_lane
+        shape = operand.by_axis(self.schedule.tile[operand.index], self.schedule.tile[2] // run)
+        encoding = spread(shape, operand.index, self.schedule, self.target)
 
         def load_scales(slice_: KSlice) -> ir.Value:
-            blocks = slice_.window(operand).over_blocks(operand.k_axis, MX_BLOCK, MX_BLOCK)
-            encoding = spread(blocks.shape, operand.index, self.schedule, self.target)
-            return slice_.scales(operand, replace(blocks, encoding=encoding))
+            blocks = slice_.window(operand).over_blocks(
+                operand.k_axis, operand.block, run, encoding
+            )
+            shared = blocks.within_repeat(repeat) if repeat and scale == F32 else None
+            if repeat and shared and shared.shape == (1, 1) and not is_padded:
+                return replace(shared, encoding=self.encoding).tile_of(repeat.operands[0])
+            return slice_.scales(operand, blocks)
 
         scales = Expr(fetch(load_scales))
-        codes = fetch(lambda slice_: slice_.unscaled(operand, element))
+        codes = fetch(lambda x: x.codes(operand) if element == I8 else x.unscaled(operand, element))
         return codes, ops.convert(scales, scale).value
 
     def _slice(
-        self, operand: Operand, tile: ir.Value, scales: ir.Value, start: int, depth: int
+        self, operand: Operand, tile: ir.Value, scales: ir.Value, start: int, depth: int, run: int
     ) -> tuple[ir.Value, ir.Value]:
         def part(source: ir.Value, encoding: Distributed, run: int) -> ir.Value:
             shape = operand.by_axis(self.schedule.tile[operand.index], depth // run)
@@ -116,10 +130,10 @@ class TileDots:
         element = element_of(tile.type)
         held = distribution.dot_operand(index, self.encoding, element, depth, is_native)
         codes = part(tile, held, 1)
-        if not operand.has_mx_scales:
-            return codes, scales
+        if not is_tile(scales.type) or tile_type(scales.type).encoding == self.encoding:
+            return codes, scales  # one for the whole tile
         encoding = DotOperand(index, self.encoding) if is_native else self.encoding
-        return codes, part(scales, encoding, MX_BLOCK)
+        return codes, part(scales, encoding, run)
 
 
 def _multiply_out(

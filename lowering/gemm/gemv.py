@@ -34,7 +34,7 @@ class RowDots:
         self._has_headroom = has_bf16_dots and b.has_mx_scales and b.code == E2M1
         # Scaling each run's sum saves an instruction a weight. It needs values that are exact in
         # f16, and an MX scale could have brought a sum with a wider A back from overflow.
-        is_safe = b.code.is_unsigned or a.element == F16 or self._has_headroom
+        is_safe = b.code.is_unsigned or b.has_byte_codes or a.element == F16 or self._has_headroom
         has_blocks = b.scales is not None and b.block > 1
         self._scales_partial_sums = has_blocks and b.has_small_zero_points and is_safe
         self._is_biased = self._scales_partial_sums and has_bf16_dots and _may_be_biased(b)
@@ -56,6 +56,8 @@ class RowDots:
             return Expr(emit("mx.partial_dot", [row, matrix], self._accumulator))
 
         def weights(slice_: KSlice) -> ir.Value:
+            if b.has_unit_scale:
+                return slice_.unscaled(b, F16, encoding)
             return slice_.values(b, F32 if b.dequantize else b_element, encoding, is_rounded=False)
 
         def scales(slice_: KSlice) -> ir.Value:

@@ -10,7 +10,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import array_type, attribute_of, element_of, to_type
-from mxir.dialects.elements import E8M0, Element
+from mxir.dialects.elements import BYTE_CODES, E8M0, F32, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
 from mxir.dialects.hardware.instructions import MX_BLOCK
@@ -82,7 +82,21 @@ class Operand:
         return is_e8m0 and self.block == MX_BLOCK and not self.code.is_unsigned
 
     @property
+    def has_byte_codes(self) -> bool:
+        """fp8 or int8, under any scales but those of MX."""
+        return self.dequantize is not None and self.code in BYTE_CODES and not self.has_mx_scales
+
+    @property
+    def has_unit_scale(self) -> bool:
+        """Whether it is fp8 or int8 that `mx.dequantize` only widens."""
+        op = self.dequantize if self.has_byte_codes and self.scales is None else None
+        number = op and producer(op.operands[1], "arith.constant")
+        return number is not None and ir.FloatAttr(number.attributes["value"]).value == 1
+
+    @property
     def factor(self) -> Factor:
+        if self.has_byte_codes and self.scales is not None and self.element == F32:
+            return Factor(self.code, block=self.block)
         return Factor(self.code if self.has_mx_scales else self.element, self.has_mx_scales)
 
 

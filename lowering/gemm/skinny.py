@@ -12,7 +12,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of, element_of, is_tile, to_type
-from mxir.dialects.elements import BF16, E2M1, F16, F32, U4, U8
+from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, U4, U8
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.hardware.instructions import RDNA3, RDNA4
 from mxir.dialects.hardware.targets import Target
@@ -49,7 +49,8 @@ class CodeDots:
         cls, a: Operand, b: Operand, how: Multiplier, schedule: Schedule, target: Target
     ) -> CodeDots | None:
         is_integer = b.scales is not None and b.code.is_unsigned and b.has_small_zero_points
-        if a.dequantize or not (is_integer or (b.has_mx_scales and b.code.bits != 6)):
+        is_byte = b.has_byte_codes and (b.scales is not None or b.has_unit_scale)
+        if a.dequantize or not (is_integer or is_byte or (b.has_mx_scales and b.code.bits != 6)):
             return None
         if not how.instruction or (how.b.bits, how.accumulator) != (16, F32):
             return None
@@ -85,7 +86,7 @@ class CodeDots:
     @property
     def _scales_accumulator(self) -> bool:
         """That rounds no weight, and takes fewer instructions while a wave has few rows."""
-        if self.b.has_mx_scales:
+        if self.b.has_mx_scales or self.b.has_unit_scale:
             return self.how.scaling is Scaling.ACCUMULATOR
         (m, n, _), waves = self.schedule.tile, self.schedule.waves
         rows, columns = m // waves[0], n // waves[1]
@@ -112,7 +113,9 @@ class CodeDots:
         activations = fetch(lambda slice_: slice_.values(self.a, self.how.a, direct[0]))
         is_packed = self.k_width is not None
         codes = fetch(lambda x: x.codes(b, direct[1]) if is_packed else x.unscaled(b, element))
-        scales = fetch(lambda slice_: slice_.scales(b, blocks(slice_)))
+        # Signed codes times a power of two are exact in bf16, so nothing is spent on rounding.
+        one = constant(to_type(E8M0 if b.has_byte_codes and element == BF16 else element), 1)
+        scales = one if b.has_unit_scale else fetch(lambda x: x.scales(b, blocks(x)))
         shares_scales = m <= INSTRUCTION_SIZE and self.accumulator.transposed
         if shares_scales and self._scales_accumulator and element_of(scales.type) != F16:
             scales = ops.convert(Expr(scales), F32).value  # once for all the lanes that share one
@@ -134,7 +137,7 @@ class CodeDots:
             if is_packed:
                 values = ops.dequantize(
                     values,
-                    constant(to_type(element), 1) if self._scales_accumulator else scale,
+                    one if self._scales_accumulator else scale,
                     zero_points
                     and ops.convert(
                         Expr(of_step(zero_points, start)), element_of(stored[0].type)

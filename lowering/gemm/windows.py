@@ -126,6 +126,8 @@ class Window:
         if op.name == "mx.take":
             indices = Expr(self.tile_of(op.operands[1]))
             return self.through(attribute_of(op, "axis"), indices).tile_of(op.operands[0])
+        if op.name == "mx.repeat":
+            return self._repeated(op, type_)
         if op.name == "mx.unpack":
             return self._unpacked(op)
         if op.name == "mx.dequantize":
@@ -141,6 +143,22 @@ class Window:
             splat = ir.DenseElementsAttr.get_splat(type_, elements.get_splat_value())
             return emit("arith.constant", [], type_, value=splat)
         return ops.retyped_copy(op, list(map(self.tile_of, op.operands)), [type_]).results[0]
+
+    def within_repeat(self, op: ir.Operation) -> Window | None:
+        """The window on an `mx.repeat`'s source, if one element along its axis serves this one."""
+        axis, count = attribute_of(op, "axis"), attribute_of(op, "count")
+        if self.indices or count % self.shape[axis]:
+            return None
+        shape, origin = list(self.shape), list(self.origin)
+        shape[axis], origin[axis] = 1, origin[axis] // count
+        return replace(self, origin=origin, shape=tuple(shape))
+
+    def _repeated(self, op: ir.Operation, type_: ir.Type) -> ir.Value:
+        if line := self.within_repeat(op):
+            return ops.broadcast(line.tile_of(op.operands[0]), type_)
+        axis = attribute_of(op, "axis")
+        indices = self.positions(axis) >> log2(attribute_of(op, "count"))
+        return self.through(axis, indices).tile_of(op.operands[0])
 
     def _unpacked(self, op: ir.Operation) -> ir.Value:
         """Each element from the byte that it starts in, and from the next if it may go on there."""

@@ -7,14 +7,15 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from mxir.dialects import ops
 from mxir.dialects.attributes import tile_type, to_type
-from mxir.dialects.elements import F32
+from mxir.dialects.elements import F32, I8_CODE_DIVISOR
 from mxir.dialects.expr import Expr, constant
 from mxir.dialects.hardware.instructions import Instruction
 from mxir.dialects.layouts.encodings import DotOperand, Matrix
 from mxir.dialects.layouts.layout import Coordinate, Layout, log2, span
 from mxir.dialects.types import TileType
-from mxir.dialects.verify_dots import has_block_scales, instruction_for_dot, scaled_dot_operands
+from mxir.dialects.verify_dots import has_block_scales, instruction_for_dot, scaled_dot_types
 from mxir.lowering.lanes import codes, six_bits
 from mxir.lowering.lanes.converter import Converter, lowers
 from mxir.lowering.lanes.dequantize import PerBlock
@@ -103,29 +104,34 @@ def _scaled_dot(
     if has_block_scales(op):
         return _on_matrix_cores(converter, op, a, b, c, scales)
     *given, c_type = (tile_type(operand.type) for operand in op.operands[:3])
-    types = scaled_dot_operands(given[0], given[1], c_type)
-    instruction = instruction_for_dot(*types, c_type)
+    types = scaled_dot_types(given[0], given[1], c_type)
+    instruction, sum_ = instruction_for_dot(*types), types[2].element
     values = [
         x if old == new else codes.widened(x, old.element, new.element)
-        for x, old, new in zip((a, b), given, types, strict=True)
+        for x, old, new in zip((a, b), given, types[:2], strict=True)
     ]
-    unscaled = _Product(converter, instruction, values, (*types, c_type))
+    unscaled = _Product(converter, instruction, values, types)
     a_scales, b_scales = (
         PerBlock(x, v.type, c.layout) for x, v in zip(scales, op.operands[3:], strict=True)
     )
 
+    def factors_of(group: Group) -> Expr:
+        first, second = (x.vector(group, F32) for x in (a_scales, b_scales))
+        if sum_ == F32:
+            return first * second
+        return first * (1 / I8_CODE_DIVISOR) * (second * (1 / I8_CODE_DIVISOR))
+
     accumulators = []
     for groups in _diagonal_pairs(c_type):
-        products = [constant(vector_of(len(group), "f32"), 0) for group in groups]
+        products = [constant(vector_of(len(group), sum_.name), 0) for group in groups]
         for step in range(unscaled.steps):
             for number, group in enumerate(groups):
                 corner = c.layout.register_offsets[group[0]]
                 products[number] = unscaled.add(products[number], corner, step)
-        factors = [a_scales.vector(group, F32) * b_scales.vector(group, F32) for group in groups]
+        factors = [factors_of(group) for group in groups]
         for group, product, factor in zip(groups, products, factors, strict=True):
-            accumulators.append(
-                (group, Expr(product).apply("math.fma", factor, Expr(c.take(group))).value)
-            )
+            value = ops.convert(Expr(product), F32)
+            accumulators.append((group, value.apply("math.fma", factor, Expr(c.take(group))).value))
     emitter().pin_order()  # see _on_matrix_cores
     return Registers(c.layout, accumulators)
 

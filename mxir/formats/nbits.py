@@ -17,6 +17,7 @@ from mxir.dialects.hardware.targets import target_named
 from mxir.dialects.layouts.layout import is_power_of_two
 from mxir.dialects.types import MAX_SIZE
 from mxir.formats.format import Format
+from mxir.formats.groups import group_order, permuted_codes
 from mxir.formats.packing import Array, Interleaved, Order, pack
 from mxir.formats.parts import kept, reshaped, typed
 from mxir.formats.quantised import Quantised
@@ -34,17 +35,19 @@ class NBitsTensor(Quantised):
     """`W[n, k] = (q[n, k] - zero_points[n, g]) * scales[n, g]`.
 
     `g` is `k // block_size`, or `g_idx[k]`. The arguments are MatMulNBits' inputs and attributes;
-    docs/quantised.md has their shapes.
+    docs/quantised.md has their shapes. With a `permutation`, column `k` of that formula is the
+    matrix's column `permutation[k]`.
     """
 
-    _PARTS = ("data", "scales", "zero_points", "g_idx")
+    _PARTS = ("data", "scales", "zero_points", "g_idx", "permutation")
     _OPTIONS = ("bits", "block_size", "accuracy_level")
-    _BROADCASTS = (("g_idx", 1),)
+    _BROADCASTS = (("g_idx", 1), ("permutation", 1))
     _OP = (
         "gemm_nbits",
         "Tensor data, Tensor scales, Tensor? zero_points, int bits, int block_size, "
         "int accuracy_level",
     )
+    permutation: Any = None  # older pickles have none
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class NBitsTensor(Quantised):
         scales: Any,
         zero_points: Any = None,
         g_idx: Any = None,
+        permutation: Any = None,
         *,
         k: int,
         bits: int = 4,
@@ -76,7 +80,7 @@ class NBitsTensor(Quantised):
         self.data = kept(data, arrays["codes"].reshape(codes.shape))
         self.scales = kept(scales, arrays["scales"])
 
-        self.zero_points = self.g_idx = None
+        self.zero_points = self.g_idx = self.permutation = None
         if zero_points is not None:
             given = typed("zero_points", zero_points, "uint8", *_FLOATS)
             shape = format_.part_shape("zero_points", given.dtype, rows, k)
@@ -86,6 +90,12 @@ class NBitsTensor(Quantised):
             indices = _group_indices(g_idx, tuple(batch), k, blocks, block_size)
             arrays["g_idx"] = np.broadcast_to(indices[..., None, :k], (*batch, rows, k), subok=True)
             self.g_idx = kept(g_idx, indices)
+        if permutation is not None:
+            if g_idx is not None:
+                raise Error("a permutation takes the place of g_idx; pass only one of them")
+            order = _permutation(permutation, tuple(batch), k)
+            arrays["permutation"] = np.broadcast_to(order[..., None, :], (*batch, 1, k), subok=True)
+            self.permutation = kept(permutation, order)
 
         self.k, self.bits, self.block_size = k, bits, block_size
         self.accuracy_level = int(accuracy_level)
@@ -127,10 +137,32 @@ class NBitsTensor(Quantised):
         target_named(target)
         order = Interleaved()
         if self._format.order == order:
-            return self
+            return self.sorted_by_group()
         if gpu := gpu_holding(self._arrays.values()):
             return self.to("cpu").repack(target).to(gpu)
-        return self._in_order(order)
+        return self.sorted_by_group()._in_order(order)
+
+    def sorted_by_group(self) -> NBitsTensor:
+        """The same weights with no `g_idx`, which keeps a product from the fast kernels.
+
+        That needs every group to fill its block. Other tensors come back as they are.
+        """
+        if self.g_idx is None:
+            return self
+        if gpu := gpu_holding(self._arrays.values()):
+            moved = self.to("cpu")
+            result = moved.sorted_by_group()
+            return self if result is moved else result.to(gpu)
+        permutation = group_order(as_numpy(self.g_idx)[..., : self.k], self.block_size)
+        if permutation is None:
+            return self
+        parts, order = self._parts() | {"g_idx": None}, self._format.order
+        if (permutation != np.arange(self.k)).any():
+            codes = order.restore(self._arrays, self.bits)["codes"]
+            arrays = {"codes": permuted_codes(codes, permutation, self.bits)}
+            data = order.arrange(arrays, self.bits)["codes"].reshape(as_numpy(self.data).shape)
+            parts |= {"data": data, "permutation": permutation}
+        return self._with_parts(parts.values(), order)
 
     def _in_order(self, order: Order) -> NBitsTensor:
         """Parts that neither order moves stay the user's own arrays."""
@@ -183,3 +215,12 @@ def _group_indices(
             f"g_idx must hold values from 0 to {blocks - 1}, but g_idx[{place}] is {values[place]}"
         )
     return indices
+
+
+def _permutation(permutation: Any, batch: tuple[int, ...], k: int) -> Array:
+    order = typed("permutation", permutation, "int32")
+    if order.shape not in ((k,), (*batch, k)):
+        raise Error(f"permutation must have the shape {(*batch, k)}, not {order.shape}")
+    if (np.sort(on_host(order)) != np.arange(k)).any():
+        raise Error(f"permutation must hold each number from 0 to {k - 1} once")
+    return order

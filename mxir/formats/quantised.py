@@ -17,6 +17,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.types import ACCESS_BYTES
 from mxir.formats.experts import checked_index, indexed
 from mxir.formats.format import Format as Format  # old pickles look for it here
+from mxir.formats.groups import in_column_order
 from mxir.formats.packing import Array, Interleaved, Order
 from mxir.formats.table import FORMATS, MX_FORMATS
 from mxir.formats.values import values_of as values_of
@@ -149,6 +150,7 @@ class Quantised:
         arrays = {name: on_host(array) for name, array in self._arrays.items()}
         with np.errstate(over="ignore", invalid="ignore"):
             values = values_of(self._format, arrays, self._rows, self._k).astype(np.float32)
+        values = in_column_order(values, arrays.get("permutation"))
         return values.mT if self._is_transposed else values
 
     def __repr__(self) -> str:

@@ -88,12 +88,14 @@ class Kind:
             return self.types.get(name)
         traits = dict(self.formats[name])
         code, block = element_named(traits.pop("code")), traits.pop("block")
+        rows = traits.pop("block_rows", None)
+        blocks = f"in blocks of {f'{rows}x' if rows else ''}{block}" if block else "scaled by row"
         words = (
             _TRAITS.get(key, key) + f" {value}" * (value is not True)
             for key, value in traits.items()
             if value
         )
-        return ", ".join([f"{code} codes in blocks of {block} in {self.types[name]}", *words])
+        return ", ".join([f"{code} codes {blocks} in {self.types[name]}", *words])
 
     def first_difference(self, other: Kind) -> str | None:
         """The name of an array that only one of the two has, or whose types differ."""

@@ -78,6 +78,9 @@ def check_on_random_data(
             if name.endswith(".g_idx"):  # it is one vector, repeated
                 blocks = operands.extras[f"{name[0]}.scales"].shape[-1 if name[0] == "a" else -2]
                 groups[tuple(slice(None if step else 1) for step in groups.strides)] %= blocks
+            elif name.endswith(".permutation"):
+                order = np.random.default_rng(0).permutation(operands.k)
+                groups[...] = order if name[0] == "a" else order[:, None]
 
     return run_and_check(operands, target, device, schedule, SHORT_RUN_LIMIT, fill)
 
@@ -99,6 +102,10 @@ def _index_in(operands: Operands, name: str, rows: slice, columns: slice) -> tup
     bits = format_.code.bits if format_ and format_.packed_along == "rows" else 8
     # Tiles start and stop at multiples of 16 lines, which fill whole bytes.
     rows, columns = (slice(x.start * bits // 8, x.stop * bits // 8) for x in (rows, columns))
+    if name.endswith(".permutation"):
+        return slice(None), slice(None)
+    if name.endswith(".scales") and (count := operands.formats[side].block_rows) > 1:
+        rows, columns = (slice(x.start // count, -(-x.stop // count)) for x in (rows, columns))
     return slice(None) if side == "b" else rows, slice(None) if side == "a" else columns
 
 

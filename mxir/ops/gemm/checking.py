@@ -23,6 +23,7 @@ from mxir.ops.gemm.operands import Array, Operands
 from mxir.ops.gemm.plans import Plan
 from mxir.ops.gemm.reference import expected_tile
 from mxir.ops.gemm.scheduling import specs_for
+from mxir.ops.gemm.specs import Step
 
 FULL_RUN_LIMIT = 2**31
 """Multiply-adds, padding included. A larger problem is checked on a sample of its tiles."""
@@ -88,17 +89,21 @@ class _SamplingDevice:
     """Runs only the workgroups that the chosen tiles of the result need."""
 
     simulator: Simulator
-    schedules: list[Schedule]  # of the launches to come
+    schedules: dict[str, Schedule]  # by the kernel's name
     operands: Operands
     tiles: Sequence[Tile]
     shape: tuple[int, ...]
 
     def run(self, kernel: Kernel, grid: Grid, arguments: Arguments) -> None:
-        schedule, m, n = self.schedules.pop(0), self.operands.m, self.operands.n
+        schedule, operands = self.schedules[kernel.name], self.operands
+        # The gather's result has K in place of N or of M, and a tile needs all of that.
+        k_axis = int(operands.gathered == "a") if kernel.name == Step.GATHER.value else None
+        m, n = (operands.k if i == k_axis else x for i, x in enumerate((operands.m, operands.n)))
         per_matrix = math.prod(schedule.tile_counts(m, n))
 
         def covering(index: int, axis: int, size: int) -> range:
             first, stop = index * self.shape[axis], min((index + 1) * self.shape[axis], size)
+            first, stop = (0, size) if axis == k_axis else (first, stop)
             return range(first // schedule.tile[axis], (stop - 1) // schedule.tile[axis] + 1)
 
         workgroups = {
@@ -123,9 +128,9 @@ def run_and_check(
 
     `prepare` is told those tiles before any operand is read.
     """
-    schedules = [spec.schedule for spec in specs_for(operands, target, schedule)]
-    shape = schedules[0].tile[:2]
-    counts = (operands.batch, *schedules[0].tile_counts(operands.m, operands.n))
+    specs = specs_for(operands, target, schedule)
+    schedules, shape = {x.step.value: x.schedule for x in specs}, specs[0].schedule.tile[:2]
+    counts = (operands.batch, *specs[0].schedule.tile_counts(operands.m, operands.n))
     tiles = _choose_tiles(counts, limit / (math.prod(shape) * max(operands.k, 256)))
     if isinstance(device, Gpu):
         plan = Plan(operands, target, device, schedule)

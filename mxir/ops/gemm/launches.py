@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from mxir.compiler.kernel import Kernel
 from mxir.devices.memory import GpuView
 from mxir.dialects.types import ArrayType
 from mxir.ops.gemm.operands import Array, Operands, Scalar
-from mxir.ops.gemm.problem import PRODUCT_OPERANDS, SCALARS, Problem, named_operands
+from mxir.ops.gemm.problem import MAX_INTEGER_K, PRODUCT_OPERANDS, SCALARS, Problem, named_operands
 from mxir.ops.gemm.specs import KernelSpec
 from mxir.runtime.describing import Binding, View, describe_launches, stored_dtype
 from mxir.runtime.expressions import divided_up, product, variables_in
-from mxir.runtime.launches import WORKSPACE, WORKSPACE_ALIGNMENT, Description, Values
+from mxir.runtime.launches import WORKSPACE, WORKSPACE_ALIGNMENT, Condition, Description, Values
 
 
 def size_names(batch_axes: int) -> list[str]:
@@ -76,7 +77,8 @@ def shapes_of(problem: Problem) -> dict[str, list[str]]:
             return ["1"] if name in SCALARS else [*batch, "m", "n"]
         rows, k = "m" if side == "a" else "n", "k"
         if format_ := formats[side]:
-            rows, k = format_.part_shape(part or "codes", stored_dtype(type_.element), rows, k)
+            shape = format_.part_shape(part or "codes", stored_dtype(type_.element), rows, k)
+            rows, k = ("1", k) if part == "permutation" else shape
         return [*batch, rows, k] if side == "a" else [*batch, k, rows]
 
     return {variable_of(n): shape(n, x) for n, x in problem.parameters if isinstance(x, ArrayType)}
@@ -90,11 +92,34 @@ def description_of(specs: tuple[KernelSpec, ...], kernels: tuple[Kernel, ...]) -
         partial_sums, workspace = _workspace_views(problem, split_k)
         views |= partial_sums
 
-    def bindings(kernel: Kernel) -> list[Binding]:
+    def launch(kernel: Kernel, views: dict[str, View]) -> tuple[Kernel, list[Binding]]:
         names = (variable_of(parameter.name) for parameter in kernel.signature.parameters)
-        return [views.get(name, name) for name in names]
+        return kernel, [views.get(name, name) for name in names]
 
-    return describe_launches([(kernel, bindings(kernel)) for kernel in kernels], workspace)
+    launches = []
+    if problem.gathered:
+        name, order = (
+            problem.gathered[0],
+            f"{'b' if problem.gathered[0] == 'a' else 'a'}_permutation",
+        )
+        copy, workspace = _gathered_view(problem, offset=workspace)
+        repeated = _as_shaped(views[order], copy.shape, name)
+        launches.append(launch(kernels[-1], views | {order: repeated, WORKSPACE: copy}))
+        views, kernels = views | {name: copy}, kernels[:-1]
+    launches += [launch(kernel, views) for kernel in kernels]
+    description = describe_launches(launches, workspace)
+    return replace(description, conditions=(*description.conditions, *_limits_on_k(problem)))
+
+
+def _limits_on_k(problem: Problem) -> Iterator[Condition]:
+    """Those that no parameter's type states."""
+    if any(problem.formats) and not problem.accumulator.is_float:
+        reason = f"the kernel sums in i32, which a K over {MAX_INTEGER_K} could overflow"
+        yield Condition(f"k <= {MAX_INTEGER_K}", reason)
+    if problem.gathered and (multiple := problem.gathered[1].promises.multiple) > 1:
+        yield Condition(
+            f"k % {multiple} == 0", f"the kernel needs K to be a multiple of {multiple}"
+        )
 
 
 def _offsets(problem: Problem, name: str, imaginary: str) -> dict[str, str]:
@@ -114,14 +139,38 @@ def _operand_views(problem: Problem) -> dict[str, View]:
     return views
 
 
-def _workspace_views(problem: Problem, split_k: int) -> tuple[dict[str, View], str]:
-    """The partial sums, dense but for the padding that aligns each row, and their size in bytes."""
-    itemsize = problem.accumulator.bits // 8
-    shape = [str(split_k), *shapes_of(problem)["d"]]
+def _padded(shape: list[str], itemsize: int) -> tuple[list[str], str]:
+    """The strides and the bytes of an array that is dense but for aligning each row."""
     step = WORKSPACE_ALIGNMENT // itemsize
-    padded = [*shape[:-1], product(divided_up("n", step), step)]
+    padded = [*shape[:-1], product(divided_up(shape[-1], step), step)]
     strides = [product(f"({size} > 1)", *padded[axis + 1 :]) for axis, size in enumerate(shape)]
-    strides[0], strides[-1] = product(*padded[1:]), "1"
-    offsets = _offsets(problem, WORKSPACE, product(*padded, itemsize))
+    return [*strides[:-1], "1"], product(*padded, itemsize)
+
+
+def _workspace_views(problem: Problem, split_k: int) -> tuple[dict[str, View], str]:
+    """The partial sums, and their size in bytes."""
+    shape = [str(split_k), *shapes_of(problem)["d"]]
+    strides, size = _padded(shape, problem.accumulator.bits // 8)
+    offsets = _offsets(problem, WORKSPACE, size)
     views = {part: View(WORKSPACE, shape, strides, offset) for part, offset in offsets.items()}
-    return views, product(*padded, itemsize * len(offsets))
+    return views, product(size, len(offsets))
+
+
+def _gathered_view(problem: Problem, offset: str) -> tuple[View, str]:
+    """The copy of the gathered operand, and where it ends in the workspace."""
+    assert problem.gathered is not None
+    name, type_ = problem.gathered
+    shape = shapes_of(problem)[name]
+    strides, size = _padded(_k_last(shape, name), type_.element.bits // 8)
+    return View(WORKSPACE, shape, _k_last(strides, name), offset), f"{offset} + {size}"
+
+
+def _k_last(axes: Sequence[str], name: str) -> list[str]:
+    """Of operand "a" or "b". It is its own inverse."""
+    return [*axes] if name == "a" else [*axes[:-2], axes[-1], axes[-2]]
+
+
+def _as_shaped(permutation: View, shape: Sequence[str], name: str) -> View:
+    """The other operand's permutation, repeated for each row of operand `name`."""
+    *batch, _, along_k = _k_last(permutation.strides, "b" if name == "a" else "a")
+    return replace(permutation, shape=shape, strides=_k_last([*batch, "0", along_k], name))

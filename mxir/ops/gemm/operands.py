@@ -16,6 +16,7 @@ from mxir.devices.arguments import address_of, overlaps, require_aligned
 from mxir.devices.memory import new_array, plain
 from mxir.dialects.errors import Error
 from mxir.dialects.types import MAX_SIZE
+from mxir.formats.groups import in_column_order
 from mxir.formats.parts import as_array as as_array
 from mxir.formats.quantised import Format, Quantised, operand_parts, values_of
 from mxir.ops.gemm.precision import DType, choose_types, dtype_named
@@ -78,11 +79,18 @@ class Operands:
         start, stop, _ = chosen.indices(self.n if name == "b" else self.m)
         mine = {key.partition(".")[2]: x for key, x in self.extras.items() if key[0] == name}
         bits = format_.code.bits if format_.packed_along == "rows" else 8
-        arrays = {key: x[batch].transpose(axes)[chosen] for key, x in mine.items()}
+        whole = {key: x[batch].transpose(axes) for key, x in mine.items()}
+        arrays = {key: x[chosen] for key, x in whole.items()}
         if format_.block_rows > 1:
-            arrays["scales"] = mine["scales"][batch].transpose(axes)
+            arrays["scales"] = whole["scales"]
         arrays["codes"] = codes[start * bits // 8 : -(-stop * bits // 8)]
-        return values_of(format_, arrays, stop - start, self.k, start)
+        values = values_of(format_, arrays, stop - start, self.k, start)
+        return in_column_order(values, whole.get("permutation"))
+
+    @property
+    def gathered(self) -> str | None:
+        """The plain operand, if it must first be put in the other's order along K."""
+        return next((x for x, other in ("ab", "ba") if f"{other}.permutation" in self.extras), None)
 
     def inputs(self) -> dict[str, Array]:
         """Everything that the kernel reads from memory."""

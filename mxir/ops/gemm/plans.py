@@ -135,7 +135,7 @@ class Plan:
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
-        """In the order of their launches."""
+        """The one that multiplies comes first."""
         return self._kernels
 
     @property

@@ -107,24 +107,7 @@ def _family(a: DType | Format, b: DType | Format) -> _Family:
     plain = {name: x for name, x in (("a", a), ("b", b)) if not isinstance(x, Format)}
     formats = [x for x in (a, b) if isinstance(x, Format)]
     if formats:
-        # Any other format is dequantised to the type of the plain operand, so it needs one.
-        others = [format_ for format_ in formats if not format_.has_mx_scales]
-        if others and not plain:
-            kind = others[0].tensor.partition(":")[2]
-            raise Error(f"an {kind} can only be multiplied with an array of floats")
-        for name, dtype in plain.items():
-            _require(
-                f"beside a quantised operand, {name}",
-                dtype,
-                (*_REAL_RESULTS[:3], *_FP8[: 0 if others else 2]),
-            )
-        is_f32 = not others and ("a" not in plain or plain["a"].itemsize == 1)
-        return _Family(
-            (),
-            ("float32",),
-            _REAL_RESULTS,
-            "float32" if is_f32 else next(iter(plain.values())).name,
-        )
+        return _quantised_family(formats, plain)
     families = []
     for name, dtype in plain.items():
         _require(name, dtype, tuple(x for family in _FAMILIES for x in family.inputs))
@@ -132,6 +115,19 @@ def _family(a: DType | Format, b: DType | Format) -> _Family:
     if families[0] != families[1]:
         raise Error(f"cannot multiply {a} by {b}; convert one of them to the other's type")
     return families[0]
+
+
+def _quantised_family(formats: list[Format], plain: dict[str, DType]) -> _Family:
+    # Any other format is dequantised to the type of the plain operand, so it needs one.
+    others = [x for x in formats if not x.has_mx_scales and not x.is_scaled]
+    if others and not plain:
+        kind = others[0].tensor.partition(":")[2]
+        raise Error(f"an {kind} can only be multiplied with an array of floats")
+    bytes_ = () if others else (*_FP8, "int8") if formats[0].is_scaled else _FP8[:2]
+    for name, dtype in plain.items():
+        _require(f"beside a quantised operand, {name}", dtype, (*_REAL_RESULTS[:3], *bytes_))
+    wide = [x for name, x in plain.items() if x.itemsize > 1 and (others or name == "a")]
+    return _Family((), ("float32",), _REAL_RESULTS, wide[0].name if wide else "float32")
 
 
 def _require(what: str, dtype: DType, allowed: tuple[str, ...]) -> None:

@@ -11,17 +11,21 @@ from typing import Any
 import numpy as np
 
 from mxir.devices.arguments import address_of, has_compact_rows, is_compact
-from mxir.dialects.elements import F32, F64, I8, I32, U8, Element, element_named
+from mxir.dialects.elements import F16, F32, F64, I8, I32, U8, Element, element_named
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.types import ACCESS_BITS, ArrayType, Global
 from mxir.formats.format import Format
+from mxir.formats.nbits import MAX_BLOCK
 from mxir.lowering.gemm.multiplier import Factor, Multiplier, Scaling, multiplier_for
 from mxir.lowering.gemm.workload import Workload
-from mxir.ops.gemm.operands import Array, Operands
+from mxir.ops.gemm.operands import Array, Operands, placeholder
 from mxir.ops.gemm.precision import DType
+from mxir.runtime.launches import WORKSPACE_ALIGNMENT
 
 PRODUCT_OPERANDS = ("a", "b")
 SCALARS = ("alpha", "beta")
+MAX_INTEGER_K = 2**17 - 1
+"""So many products of int8 codes cannot overflow an i32."""
 
 _K_AXES = {"a": -1, "b": -2}
 _COMPACT_ROWS = 512 + 1  # those of a large tile, and the next
@@ -43,14 +47,41 @@ class Problem:
     is_complex: bool
     activation: str | None
     conjugated: tuple[bool, bool]
+    # A plain operand that the product reads from a copy, in the order of the other's permutation.
+    gathered: tuple[str, ArrayType] | None = None
+
+    @property
+    def after_gather(self) -> Problem:
+        """The product itself, whose operand is that copy."""
+        if not self.gathered:
+            return self
+        types = dict([*self.parameters, self.gathered])
+        kept = tuple(x for x in types.items() if not x[0].endswith(".permutation"))
+        return replace(self, parameters=kept, gathered=None)
+
+    @property
+    def dequantised(self) -> tuple[Format | None, Format | None]:
+        """The formats of the operands that the loop does not read as plain arrays.
+
+        Codes that are scaled only by row are such an array, unless they are weights that should
+        stay narrow on their way to a wider A.
+        """
+        a, b = self.formats
+        are_narrow_weights = not a and self.array("a").element.bits > 8
+        is_along_k = self.array("b").strides[_K_AXES["b"]] == 1
+        keeps_b = b and (b.block or (are_narrow_weights and is_along_k))
+        return a if a and a.block else None, b if keeps_b else None
 
     @property
     def factors(self) -> list[Factor]:
-        sides = zip((self.a, self.b), self.formats, strict=True)
-        return [
-            Factor(x.code, True) if x and x.has_mx_scales else Factor(element)
-            for element, x in sides
-        ]
+        def factor(element: Element, format_: Format | None) -> Factor:
+            if format_ and format_.has_mx_scales:
+                return Factor(format_.code, True)
+            if format_ and format_.is_scaled and format_.block and element == F32:
+                return Factor(format_.code, block=format_.block)
+            return Factor(element)
+
+        return [*map(factor, (self.a, self.b), self.formats)]
 
     @property
     def row_scales(self) -> list[str]:
@@ -83,7 +114,10 @@ class Problem:
         return type_
 
     def workload(self, operands: Operands) -> Workload:
+        if self.gathered:
+            return self.after_gather.workload(operands)
         obstacles = set(map(self._obstacle_to_wide_loads, PRODUCT_OPERANDS)) - {None}
+        a, b = self.dequantised
         return Workload(
             batch=operands.batch,
             m=operands.m,
@@ -94,20 +128,23 @@ class Problem:
             products=4 if self.is_complex else 1,
             tiles=2 if self.is_complex or self._splits_unsigned else 1,
             has_wide_loads=not obstacles,
-            has_unaligned_rows=obstacles == {self._unaligned} and not operands.formats,
-            code_bits=min((x.code.bits for x in self.formats if x), default=None),
+            has_unaligned_rows=obstacles == {self._unaligned} and not (a or b),
+            code_bits=min((x.code.bits for x in (a, b) if x), default=None),
             has_activation=self.activation is not None,
             has_register_pressure=self._has_register_pressure,
-            is_weight_only=list(operands.formats) == ["b"],
+            is_weight_only=b is not None and not self.formats[0],
             block_bits=self._block_bits,
             along_k=tuple(self.array(name).strides[axis] == 1 for name, axis in _K_AXES.items()),
         )
 
     @property
     def _block_bits(self) -> int:
-        (a, b), zero_points = self.formats, dict(self.parameters).get("b.zero_points")
+        (a, b), zero_points = self.dequantised, dict(self.parameters).get("b.zero_points")
         if a or not b or self.multiplier.b.bits != 16 or b.code.bits == 6:
             return 0
+        if b.is_scaled:
+            is_byte = self.formats[0] or self.multiplier.scaling is Scaling.ACCUMULATOR
+            return 0 if is_byte else (b.block or MAX_BLOCK) * b.code.bits
         has_float_zero_points = isinstance(zero_points, ArrayType) and zero_points.element.is_float
         is_integer = b.code.is_unsigned and not has_float_zero_points
         return b.block * b.code.bits if is_integer or b.has_mx_scales else 0
@@ -123,7 +160,7 @@ class Problem:
         return is_near and _alignment(array) >= self.target.wide_access_alignment
 
     def _obstacle_to_wide_loads(self, name: str) -> str | None:
-        array, format_ = self.array(name), self.formats[PRODUCT_OPERANDS.index(name)]
+        array, format_ = self.array(name), self.dequantised[PRODUCT_OPERANDS.index(name)]
         if array.contiguous_axis is None:
             return "has interleaved parts" if self.is_complex else "has no contiguous axis"
         if not _has_near_rows(array):
@@ -142,7 +179,8 @@ class Problem:
         return "has codes or scales that must be gathered" if is_gathered else None
 
     def notes(self) -> tuple[str, ...]:
-        return (*self._instruction_notes(), *self._access_notes())
+        """The kernel that gathers has none."""
+        return () if self.gathered else (*self._instruction_notes(), *self._access_notes())
 
     def _access_notes(self) -> Iterator[str]:
         """The arrays that are left on a slow path."""
@@ -204,6 +242,9 @@ def describe(operands: Operands, target: Target) -> Problem:
     added = [real_element(named[name].dtype) for name in ("c", "bias", "d") if name in named]
     epilogue = F64 if F64 in (accumulator, *added) else F32 if accumulator.is_float else I32
     is_complex, options = operands.compute.kind == "c", operands.options
+    a, b = multiplied_elements(operands)
+    if operands.formats and a.bits == b.bits == 8:
+        a, b, accumulator = _product_of_bytes(a, b, operands.k, target)
 
     def type_of(name: str, value: Any) -> ArrayType | Element:
         if not isinstance(value, np.ndarray):
@@ -218,11 +259,18 @@ def describe(operands: Operands, target: Target) -> Problem:
             return replace(array, promises=replace(array.promises, align=1, multiple=1))
         if format_ and format_.packed_along == "k":
             return _as_packed(array, value, _K_AXES[name], format_.code)
-        if name in PRODUCT_OPERANDS and not format_:
+        if name in PRODUCT_OPERANDS and not (format_ and format_.block):
             return _with_pitch(array, value, _K_AXES[name], target)
         return array
 
-    a, b = multiplied_elements(operands)
+    def copy_of(name: str) -> tuple[str, ArrayType]:
+        type_, given = type_of(name, _gathered_copy(operands, name)), type_of(name, named[name])
+        assert isinstance(type_, ArrayType) and isinstance(given, ArrayType)
+        if type_.promises.compact and not given.is_compact:  # the kernel may serve any size
+            promises = replace(type_.promises, compact=False, compact_rows=_COMPACT_ROWS)
+            return name, replace(type_, promises=promises)
+        return name, type_
+
     return Problem(
         target=target,
         parameters=tuple((name, type_of(name, value)) for name, value in named.items()),
@@ -234,20 +282,45 @@ def describe(operands: Operands, target: Target) -> Problem:
         is_complex=is_complex,
         activation=options.activation,
         conjugated=(is_complex and options.conjugate_a, is_complex and options.conjugate_b),
+        gathered=copy_of(operands.gathered) if operands.gathered else None,
     )
 
 
+def _gathered_copy(operands: Operands, name: str) -> Array:
+    """As the workspace holds it: with K contiguous, and padded so that each row is aligned."""
+    given, k = getattr(operands, name), operands.k
+    rows = operands.m if name == "a" else operands.n
+    shape = (*given.shape[:-2], rows, k + -k % (WORKSPACE_ALIGNMENT // given.itemsize))
+    copy = placeholder(shape, given.dtype)[..., :k]
+    return copy if name == "a" else copy.mT
+
+
 def multiplied_elements(operands: Operands) -> list[Element]:
-    """MX values are exact in f32. Other codes become floats of the other operand's type."""
+    """Codes become floats of a plain operand's type, if that is wider and they are not MX.
+
+    Otherwise blocks stand for f32 values, and codes with no blocks for themselves.
+    """
+    formats = operands.formats
     elements = {
-        name: F32 if name in operands.formats else real_element(getattr(operands, name).dtype)
+        name: F32
+        if name in formats and formats[name].block
+        else real_element(getattr(operands, name).dtype)
         for name in PRODUCT_OPERANDS
     }
-    for name, format_ in operands.formats.items():
+    wide = [x for name, x in elements.items() if name not in formats and x.bits > 8]
+    for format_, other in zip(formats.values(), wide, strict=False):
         if not format_.has_mx_scales:
-            other = elements["a" if name == "b" else "b"]
             return [format_.narrowed or other if other == F32 else other] * 2
     return list(elements.values())
+
+
+def _product_of_bytes(
+    a: Element, b: Element, k: int, target: Target
+) -> tuple[Element, Element, Element]:
+    """The types of A, B and the accumulator. f16 holds every code."""
+    if a.is_float != b.is_float or target.operand_types or (a == I8 and k > MAX_INTEGER_K):
+        return F16, F16, F32
+    return a, b, F32 if a.is_float else I32
 
 
 def _as_packed(bytes_: ArrayType, array: Array, k_axis: int, code: Element) -> ArrayType:
@@ -294,7 +367,7 @@ def _gains_from_alignment(
     """Whether it is copied to LDS, or transposed as it is loaded, if it is aligned to 16 bytes."""
     if target.copies_to_lds:
         return format_ is None or format_.code.bits != 6
-    is_transposed = format_ is None and array.strides[_K_AXES[name]] != 1
+    is_transposed = not (format_ and format_.block) and array.strides[_K_AXES[name]] != 1
     if not is_transposed or array.promises.multiple == 1:
         return False
     return any(x.element_bits == array.element.bits for x in target.memory_transposers)

@@ -19,6 +19,7 @@ class Step(enum.Enum):
     WHOLE = "gemm"
     PARTS = "gemm_parts"  # multiplies each part of K, into the workspace
     SUM = "gemm_sum"  # adds the parts up, and finishes
+    GATHER = "gemm_gather"  # copies an operand into the workspace, in the other's order along K
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,18 @@ class KernelSpec:
 def kernel_specs(
     problem: Problem, schedule: Schedule, is_workspace_compact: bool
 ) -> list[KernelSpec]:
-    """In the order of their launches."""
+    """The one that multiplies comes first, and the last knows the whole problem."""
+    if problem.gathered:
+        name, copy = problem.gathered
+        [order] = (x for x in problem.parameters if x[0].endswith(".permutation"))
+        # It sees both as the operand lies, with one permutation repeated for all its rows.
+        rank, k_axis = len(copy.shape), -1 if name == "a" else -2
+        strides = [None] * (rank - 2) + [0, 0]
+        strides[k_axis] = problem.array(order[0]).strides[-3 - k_axis]
+        repeated = replace(problem.array(order[0]), strides=tuple(strides), promises=Global())
+        parameters = (name, problem.array(name)), (order[0], repeated), ("workspace", copy)
+        gather = KernelSpec(problem, Step.GATHER, SUMMING_SCHEDULE, parameters)
+        return [*kernel_specs(problem.after_gather, schedule, is_workspace_compact), gather]
     if schedule.split_k == 1:
         return [KernelSpec(problem, Step.WHOLE, schedule, problem.parameters)]
     rank, element = len(problem.array("d").shape), problem.accumulator
