@@ -231,6 +231,19 @@ TARGETS = {
         ("sm_90", _HOPPER, 132),
     )
 }
+
+
+def _generic(name: str, least: Target) -> Target:
+    """Its code must fit the least of its chips, and fill the largest."""
+    chips = [chip for chip in TARGETS.values() if chip.generation == least.generation]
+    units = max(chip.compute_units for chip in chips)
+    return replace(least, name=name, compute_units=units, members=tuple(x.name for x in chips))
+
+
+TARGETS |= {
+    name: _generic(name, least)
+    for name, least in (("gfx11-generic", _SMALL_RDNA3), ("gfx12-generic", _RDNA4))
+}
 DEFAULT_TARGET = "gfx1201"
 
 
