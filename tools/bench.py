@@ -5,6 +5,7 @@ By default it takes five layers of Llama 3 at many batch sizes. Without a GPU it
 examples:
   mxir bench --quick
   mxir bench --layers 5120x5120,27648x5120 --weights int4 --block-size 64 --repack -m 1,8
+  mxir bench --all-formats
   mxir bench gemms.log -o gemms.md
   mxir bench --target gfx1151 --save suite; mxir bench --from suite
 """
@@ -30,13 +31,14 @@ from mxir.ops.gemm.cases import RefusalError
 from mxir.ops.gemm.precision import dtype_named, short_name
 from mxir.tools.console import add_toolchain_options, count, output_file, progress
 from mxir.tools.problems import PROBLEM_OPTIONS, add_problem_arguments, read_problems
-from mxir.tools.sizes import flag_of, stated_weights
+from mxir.tools.sizes import WEIGHTS_OPTIONS, flag_of, stated_activations, stated_weights
 
 if TYPE_CHECKING:
     from mxir.bench.problem import Entry
 
 _LAYER = re.compile(r"([0-9]{1,10})[x×]([0-9]{1,10})", re.I)  # noqa: RUF001
-_WITH_LAYERS = ("m", "type", "weights", "block_size", "repack")
+_OF_LAYERS = ("layers", "quick", "all_formats")
+_WITH_LAYERS = ("m", "type", *WEIGHTS_OPTIONS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--layers", type=_layers, metavar="NxK,...", help="a model's sizes, in place of Llama's")
     add("--quick", action="store_true", help="fewer layers, formats and batch sizes")
+    add("--all-formats", action="store_true", help="every format of weights, on one layer")
     add("--only", type=_pattern, metavar="REGEX", help="problems, such as 'int4.* M=(1|16)$'")
     add("--no-torch", action="store_true", help="do not time PyTorch's kernels")
     add("--target", metavar="CHIP", help=f"(default: the GPU's, else {DEFAULT_TARGET})")
@@ -93,7 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
     paths = _report_paths(arguments.output)
     with contextlib.ExitStack() as stack:
         if arguments.saved:
-            for name in ("problem", "layers", "quick", "target", *PROBLEM_OPTIONS):
+            for name in ("problem", *_OF_LAYERS, "target", *PROBLEM_OPTIONS):
                 if getattr(arguments, name):
                     arguments.usage_error(f"{flag_of(name)} goes with --save; --from has its suite")
             bundle = read_bundle(arguments.saved)
@@ -160,12 +163,29 @@ def _of_layers(arguments: argparse.Namespace) -> list[Entry]:
     layers = arguments.layers or (suites.QUICK_LAYERS if is_quick else suites.LAYERS)
     if (dtype := dtype_named(arguments.type or "f16")).itemsize == 1:
         arguments.usage_error("a layer's result has the type of A; for 8 bits, give sizes: M N K")
-    stated = [suites.Series(short_name(dtype), weights)]
+    target = target_named(arguments.target)
+    if arguments.all_formats:
+        if weights or is_quick:
+            arguments.usage_error("--all-formats goes with neither --weights nor --quick")
+        return suites.of_layers(
+            arguments.layers or [suites.LAYER_OF_ALL_FORMATS],
+            suites.every_format(short_name(dtype), target),
+            arguments.m or suites.QUICK_ROWS,
+        )
+    stated = [suites.Series(short_name(dtype), weights, stated_activations(arguments))]
     is_stated = bool(weights or arguments.type)
     rows = arguments.m or (suites.QUICK_ROWS if is_quick else None)
     entries = suites.of_layers(layers, stated if is_stated else series, rows)
     if not rows:
         entries += suites.boundaries(entries, arguments.target)
+    if not (is_quick or is_stated):
+        of_checkpoints = suites.of_layers(
+            arguments.layers or suites.QUICK_LAYERS,
+            suites.checkpoint_series(target),
+            rows or suites.CHECKPOINT_ROWS,
+        )
+        listed = {entry.problem for entry in entries}
+        entries += [entry for entry in of_checkpoints if entry.problem not in listed]
     return entries + [suites.UNALIGNED] * (not (rows or is_stated or arguments.layers))
 
 
@@ -173,7 +193,7 @@ def _of_problems(arguments: argparse.Namespace) -> list[Entry]:
     from mxir.bench.gemm import Gemm
     from mxir.bench.problem import Entry
 
-    for name in ("layers", "quick"):
+    for name in _OF_LAYERS:
         if getattr(arguments, name):
             arguments.usage_error(f"{flag_of(name)} does not go with sizes or a file")
     for name in ("activation", "compute_type"):

@@ -39,7 +39,7 @@ from mxir.ops.gemm.checking import (
 from mxir.ops.gemm.kernels import compile_spec, spec_text
 from mxir.ops.gemm.operands import Array, Operands, gather_operands
 from mxir.ops.gemm.plans import Plan
-from mxir.ops.gemm.precision import short_name
+from mxir.ops.gemm.precision import dtype_named, short_name
 from mxir.ops.gemm.scheduling import specs_for
 from mxir.ops.gemm.specs import KernelSpec
 from mxir.tools.console import (
@@ -50,7 +50,13 @@ from mxir.tools.console import (
     output_file,
     progress,
 )
-from mxir.tools.sizes import add_type_options, stated_gemm, stated_sizes, stated_weights
+from mxir.tools.sizes import (
+    add_type_options,
+    stated_activations,
+    stated_gemm,
+    stated_sizes,
+    stated_weights,
+)
 
 _STAGES: dict[str, Callable[[KernelSpec], str | bytes]] = {
     "mlir": spec_text,
@@ -104,7 +110,7 @@ def run(arguments: argparse.Namespace) -> int:
         return _emit(specs, arguments)
 
     if sizes:
-        a, b = _random_like(a, b, stated_weights(arguments), target, arguments.seed)
+        a, b = _random_like(a, b, arguments, target)
     operands = operands_for(a, b, allocate=True)
     # A result that goes to a file has to be computed in full.
     limit = math.inf if arguments.output else FULL_RUN_LIMIT
@@ -123,23 +129,27 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _random_like(
-    a: Array, b: Any, weights: Weights | None, target: Target, seed: int
-) -> tuple[Array, Any]:
-    (k, n), size = b.shape, a.nbytes + (b.data if weights else b).nbytes
+def _random_like(a: Any, b: Any, arguments: argparse.Namespace, target: Target) -> tuple[Any, Any]:
+    activations, weights = stated_activations(arguments), stated_weights(arguments)
+    (m, k), n, dtype = a.shape, b.shape[1], dtype_named(arguments.type or "f16")
+    size = (a.data if activations else a).nbytes + (b.data if weights else b).nbytes
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if size > memory:
         raise Error(
             f"A and B would take {size} bytes, but there are only {memory}; --emit needs none"
         )
-    if a.size + k * n > 2**27:
+    if (m + n) * k > 2**27:
         progress("making random operands...")
-    generator = np.random.default_rng(abs(seed))
-    fill_randomly(a := np.empty_like(a), generator)
-    if weights:
-        return a, weights.tensor(weights.random_parts(n, k, a.dtype, generator), k, target.name).T
-    fill_randomly(b := np.empty_like(b), generator)
-    return a, b
+    generator = np.random.default_rng(abs(arguments.seed))
+
+    def random(like: Any, format_: Weights | None, rows: int) -> Any:
+        if format_:
+            return format_.tensor(format_.random_parts(rows, k, dtype, generator), k, target.name)
+        fill_randomly(array := np.empty_like(like), generator)
+        return array
+
+    a, b = random(a, activations, m), random(b, weights, n)
+    return a, b.T if weights else b
 
 
 def _schedule(text: str | None) -> Schedule | None:
@@ -180,7 +190,7 @@ def _problem(operands: Operands) -> dict[str, Any]:
     return {
         **{name: getattr(operands, name) for name in ("batch", "m", "n", "k")},
         **{f"{name}_type": short_name(getattr(operands, name).dtype) for name in "abd"},
-        **({"b_type": str(weights)} if (weights := Weights.of(operands)) else {}),
+        **{f"{name}_type": str(Weights.of(operands, name)) for name in operands.formats},
         "layout": order(operands.a, "r") + order(operands.b, "c"),
     }
 

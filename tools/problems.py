@@ -15,13 +15,20 @@ from mxir.ops.gemm.operands import Operands, gather_operands
 from mxir.ops.gemm.precision import short_name
 from mxir.tools import graph, onnx, replay
 from mxir.tools.console import progress
-from mxir.tools.sizes import add_type_options, flag_of, stated_gemm, stated_sizes, stated_weights
+from mxir.tools.sizes import (
+    WEIGHTS_OPTIONS,
+    add_type_options,
+    flag_of,
+    stated_gemm,
+    stated_sizes,
+    stated_weights,
+)
 
 _SIZES = re.compile(r"[-0-9x×,]*[0-9]", re.I)  # noqa: RUF001
 _SUFFIXES = {".onnx": "onnx", ".json": "graph"}
 _ONLY_WITH_SIZES = (
     *("n", "k", "type", "out_type", "compute_type", "layout", "activation"),
-    *("weights", "block_size", "repack"),
+    *WEIGHTS_OPTIONS,
 )
 PROBLEM_OPTIONS = (*_ONLY_WITH_SIZES, "m", "format", "narrow")
 

@@ -8,15 +8,17 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from mxir.bench.weights import Weights
+from mxir.bench.weights import ROWS_BY_NAME, Weights, name_of
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import DEFAULT_TARGET
 from mxir.formats.format import Format
-from mxir.formats.table import BY_QUANTISER_NAME, FORMATS
+from mxir.formats.table import FORMATS
 from mxir.ops.gemm.operands import Array, Options, placeholder
 from mxir.ops.gemm.precision import DType, dtype_named
 from mxir.tools.console import progress
 from mxir.tools.npy import load_array
+
+WEIGHTS_OPTIONS = ("weights", "block_size", "repack", "asymmetric", "desc_act", "quantize_a")
 
 _INTEGER_WEIGHTS = re.compile(r"u?int[248]|[iu][24]|q\d\w*|w\da\d+|nf4", re.I)
 _MX_WEIGHTS = re.compile(r"mx\w+|fp[46]|e2m[13]|e3m2|float[46]_\w+", re.I)
@@ -30,14 +32,22 @@ def add_type_options(add: Callable[..., object]) -> None:
         type=_operand_type,
         help="of A, and without --weights of B too (default: f16, or that of the files)",
     )
-    names = ", ".join(row.quantiser_names[0] for row in FORMATS.values() if row.quantiser_names)
-    add("--weights", type=_weights_format, metavar="FORMAT", help=f"quantise B: {names}")
+    names = ", ".join(map(name_of, FORMATS.values()))
+    add("--weights", type=_format, metavar="FORMAT", help=f"B is quantised: {names}")
     add(
         "--block-size",
         "--block",
-        type=int,
+        type=_block,
         metavar="N",
-        help="of --weights (default: as mxir.quantize)",
+        help="of --weights, along K, or ROWSxK for fp8 and scaled_* (default: the format's own)",
+    )
+    add("--asymmetric", action="store_true", help="integer weights have zero points")
+    add("--desc-act", action="store_true", help="integer weights have a g_idx that is out of order")
+    add(
+        "--quantize-a",
+        type=_format,
+        metavar="FORMAT",
+        help="from --type to fp8, scaled_* or mx*, in the weights' blocks along K",
     )
     add("--repack", action="store_true", help="the weights have been repacked for the target")
     add(
@@ -64,11 +74,18 @@ def _operand_type(name: str) -> str:
     return name
 
 
-def _weights_format(name: str) -> Format:
-    if name.lower() not in BY_QUANTISER_NAME:
-        known = ", ".join(BY_QUANTISER_NAME)
+def _format(name: str) -> Format:
+    if name.lower() not in ROWS_BY_NAME:
+        known = ", ".join(ROWS_BY_NAME)
         raise argparse.ArgumentTypeError(f"unknown format {name!r}; choose from {known}")
-    return BY_QUANTISER_NAME[name.lower()]
+    return ROWS_BY_NAME[name.lower()]
+
+
+def _block(text: str) -> tuple[int, int]:
+    """Its rows, and its length along K."""
+    if not (found := re.fullmatch(r"\s*(?:([0-9]{1,9})[x×,])?([-+]?[0-9]{1,20})\s*", text, re.I)):  # noqa: RUF001
+        raise argparse.ArgumentTypeError(f"expected a size such as 64 or 128x128, not {text!r}")
+    return int(found[1] or 1), int(found[2])
 
 
 def flag_of(name: str) -> str:
@@ -80,12 +97,21 @@ def flag_of(name: str) -> str:
 
 def stated_weights(arguments: argparse.Namespace) -> Weights | None:
     if arguments.weights is None:
-        if arguments.block_size is not None or arguments.repack:
-            arguments.usage_error("--block-size and --repack go with --weights")
+        if any(getattr(arguments, name) for name in WEIGHTS_OPTIONS):
+            *others, last = map(flag_of, WEIGHTS_OPTIONS[1:])
+            arguments.usage_error(f"{', '.join(others)} and {last} go with --weights")
         return None
     row: Format = arguments.weights
-    block = row.block if arguments.block_size is None else arguments.block_size
-    return Weights(row.quantiser_names[0], block, arguments.repack)
+    rows, block = arguments.block_size or (1, row.block)
+    traits = {"has_zero_points": arguments.asymmetric, "has_desc_act": arguments.desc_act}
+    return Weights(name_of(row), block, arguments.repack, block_rows=rows, **traits)
+
+
+def stated_activations(arguments: argparse.Namespace) -> Weights | None:
+    row, weights = arguments.quantize_a, stated_weights(arguments)
+    if row is None or weights is None:
+        return None
+    return Weights(name_of(row), weights.block if row.is_scaled else row.block)
 
 
 def repacked_for(arguments: argparse.Namespace) -> str:
@@ -114,8 +140,9 @@ def stated_sizes(arguments: argparse.Namespace, m: int | None) -> list[int] | No
 
 def stated_gemm(
     arguments: argparse.Namespace, sizes: list[int] | None, keeps_type: bool = False
-) -> tuple[Array, Any, Options]:
-    """A and B are placeholders of these sizes, or else the files. B may be quantised."""
+) -> tuple[Any, Any, Options]:
+    """A and B are placeholders of these sizes, or else the files. They may be quantised."""
+    a: Any
     b: Any
     a, b = _placeholders(sizes, arguments) if sizes else _files(arguments)
     if weights := stated_weights(arguments):
@@ -130,6 +157,12 @@ def stated_gemm(
             b = weights.quantised(b.T, chip).T
     is_half = sizes is not None and a.itemsize == 2 and not (weights or keeps_type)
     out_type = arguments.out_type or ("f32" if is_half else None)
+    if activations := stated_activations(arguments):
+        if (arguments.layout or "rc") != "rc":
+            arguments.usage_error("quantised activations lie along K, so --layout must be rc")
+        out_type = out_type or a.dtype
+        parts = sizes and activations.blank_parts(*a.shape, a.dtype)
+        a = activations.tensor(parts, a.shape[1], chip) if parts else activations.quantised(a, chip)
     return a, b, Options(arguments.activation, out_type, arguments.compute_type)
 
 

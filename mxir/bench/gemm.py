@@ -14,6 +14,7 @@ import numpy as np
 from mxir.bench.gemm_data import Layout, Reference, blank_array, poisoned_array, results_for
 from mxir.bench.problem import Json, Setting, Trial, label_of
 from mxir.bench.weights import Weights
+from mxir.devices.gpu.gpu import Gpu
 from mxir.devices.gpu.graphs import captured
 from mxir.devices.gpu_array import GpuArray
 from mxir.dialects.hardware.targets import target_named
@@ -36,7 +37,7 @@ class Gemm:
     m: int
     n: int
     k: int
-    a: str
+    a: str | Weights
     b: str | Weights
     d: str
     batch: tuple[int, ...] = ()
@@ -47,19 +48,21 @@ class Gemm:
     def of(cls, operands: Operands) -> Gemm:
         """The product alone, without its epilogue."""
         weights, arrays = Weights.of(operands), (operands.a, operands.b, operands.d)
-        if "a" in operands.formats or (weights and operands.batch > 1):
-            raise RefusalError("only a single matrix of weights can be quantised here")
+        if operands.formats and (not weights or operands.batch > 1):
+            raise RefusalError("only a single matrix of weights, and its A, can be quantised here")
         if any(step < 0 for array in arrays for step in array.strides):
             raise RefusalError("a stride is negative")
         if not operands.k:
             raise RefusalError("there is no product to time")
         a, b, d = (short_name(x.dtype) for x in arrays)
         sizes = operands.m, operands.n, operands.k
-        plain = cls(*sizes, a, weights or b, d, () if weights else operands.d.shape[:-2])
+        batch = () if weights else operands.d.shape[:-2]
+        plain = cls(*sizes, Weights.of(operands, "a") or a, weights or b, d, batch)
         given = [
             tuple(step // x.itemsize for step in x.strides[-2 - len(plain.batch) :]) for x in arrays
         ]
-        given[1] = plain.layout("b").strides if weights else given[1]
+        for name in operands.formats:
+            given["ab".index(name)] = plain.layout(name).strides
         is_plain = all(
             plain.layout(x).is_like(steps) for x, steps in zip("abd", given, strict=True)
         )
@@ -67,9 +70,9 @@ class Gemm:
 
     @classmethod
     def from_fields(cls, fields: Json) -> Gemm:
-        b, strides = fields["b"], fields["strides"]
+        strides = fields["strides"]
         values: Json = {
-            "b": b if isinstance(b, str) else Weights(**b),
+            **{x: Weights(**fields[x]) for x in "ab" if not isinstance(fields[x], str)},
             "batch": tuple(fields["batch"]),
             "strides": strides and tuple(map(tuple, strides)),
         }
@@ -93,7 +96,7 @@ class Gemm:
 
     @property
     def flops(self) -> int:
-        products = 4 if dtype_named(self.a).kind == "c" else 1
+        products = 4 if self.layout("a").dtype.kind == "c" else 1
         return 2 * products * math.prod((*self.batch, self.m, self.n, self.k))
 
     @property
@@ -102,22 +105,28 @@ class Gemm:
             return math.ceil(self.n * self.k * self.b.bits / 8)
         return self.layout("b").distinct_bytes
 
+    @property
+    def stored_bytes(self) -> int:
+        if isinstance(self.b, Weights):
+            return self.b.stored_bytes(self.n, self.k, self.layout("b").dtype)
+        return self.streamed_bytes
+
     def with_m(self, m: int) -> Gemm:
         return replace(self, m=m)
 
     def layout(self, name: str) -> Layout:
-        """Of "a", "b" or "d". Quantised weights have that of their values."""
+        """Of "a", "b" or "d". A quantised operand has that of its values."""
         rows, columns = {"a": (self.m, self.k), "b": (self.k, self.n), "d": (self.m, self.n)}[name]
-        type_, shape = getattr(self, name), (*self.batch, rows, columns)
-        dtype = dtype_named(type_ if isinstance(type_, str) else self.a)
+        types, shape = (getattr(self, name), self.a, self.d), (*self.batch, rows, columns)
+        dtype = dtype_named(next(x for x in types if isinstance(x, str)))
         if self.strides:
             return Layout(dtype, shape, self.strides["abd".index(name)])
         outer = (math.prod(shape[axis + 1 :]) for axis in range(len(self.batch)))
         return Layout(dtype, shape, (*outer, *((1, rows) if name == "b" else (columns, 1))))
 
     def case(self, chip: str) -> Case:
-        a, d = (blank_array(self.layout(name)) for name in "ad")
-        b = _blank_weights(self.with_m(1), chip)
+        a, b = _blank(self, "a", chip), _blank_weights(self.with_m(1), chip)
+        d = blank_array(self.layout("d"))
         operands = gather_operands(a, b, None, 1, None, None, d, Options(), allocate=False)
         return Case(label_of(self), operands)
 
@@ -133,9 +142,27 @@ class Gemm:
 
 @functools.cache  # repacking takes time, and each M would repeat it
 def _blank_weights(like: Gemm, chip: str) -> Any:
-    if not isinstance(like.b, Weights):
-        return blank_array(like.layout("b"))
-    return like.b.tensor(like.b.blank_parts(like.n, like.k, dtype_named(like.a)), like.k, chip).T
+    return _blank(like, "b", chip)
+
+
+def _blank(like: Gemm, name: str, chip: str) -> Any:
+    type_, layout = getattr(like, name), like.layout(name)
+    if not isinstance(type_, Weights):
+        return blank_array(layout)
+    parts = type_.blank_parts(like.m if name == "a" else like.n, like.k, layout.dtype)
+    return _operand(like, name, parts, chip)
+
+
+def _operand(like: Gemm, name: str, data: Any, chip: str) -> Any:
+    """A or B, from its array or its parts."""
+    if not isinstance(type_ := getattr(like, name), Weights):
+        return data
+    tensor = type_.tensor(data, like.k, chip)
+    return tensor.T if name == "b" else tensor
+
+
+def _uploaded(operand: Any, gpu: Gpu) -> Any:
+    return operand.to(gpu) if isinstance(operand, Quantised) else GpuArray(operand, gpu)
 
 
 @dataclass(frozen=True)
@@ -144,15 +171,14 @@ class _Exported:
 
     def hold(self, like: Gemm, copies: int, setting: Setting) -> Callable[[Gemm], Trial]:
         gpu, stream, reference = setting.gpu, setting.stream, Reference(like)
-        b: Any = reference.b
-        if isinstance(like.b, Weights):
-            b = like.b.tensor(b, like.k, gpu.chip).T
-        held = [b.to(gpu) if isinstance(b, Quantised) else GpuArray(b, gpu) for _ in range(copies)]
+        b = _operand(like, "b", reference.b, gpu.chip)
+        held = [_uploaded(b, gpu) for _ in range(copies)]
 
         def trial(problem: Gemm) -> Trial:
             label, layout = label_of(problem), problem.layout("d")
             host, check = reference.activations(problem)
-            a, poison = GpuArray(host, gpu), poisoned_array(layout)
+            a = _uploaded(_operand(problem, "a", host, gpu.chip), gpu)
+            poison = poisoned_array(layout)
             results = [GpuArray(poison, gpu) for _ in range(results_for(layout))]
             size = setting.workspaces[label]
             workspace = GpuArray(np.empty(size, np.uint8), gpu) if size else None

@@ -120,12 +120,18 @@ class Reference:
             self._values = [_exact(self.b[x].T[self._columns]) for x in self._matrices]
         self._rms = _rms(self._values[0])
 
-    def activations(self, problem: Gemm) -> tuple[Array, Callable[[Array], Check]]:
-        """A, and the check of a result."""
-        a, rows = _random_array(problem.layout("a"), seed=1), _sample(problem.m, _SAMPLED_ROWS)
-        pairs = zip(self._matrices, self._values, strict=True)
-        expected = np.stack([_exact(a[x][rows]) @ values.T for x, values in pairs])
-        typical = _rms(_exact(a[self._matrices[0]][rows])) * self._rms * math.sqrt(problem.k)
+    def activations(self, problem: Gemm) -> tuple[Any, Callable[[Array], Check]]:
+        """A, as a matrix or as the parts of a quantised tensor, and the check of a result."""
+        layout, rows = problem.layout("a"), _sample(problem.m, _SAMPLED_ROWS)
+        a: Any
+        if isinstance(problem.a, Weights):
+            a = problem.a.random_parts(problem.m, problem.k, layout.dtype, np.random.default_rng(1))
+            sampled = [problem.a.values(a, rows, problem.k)]
+        else:
+            a = _random_array(layout, seed=1)
+            sampled = [_exact(a[x][rows]) for x in self._matrices]
+        expected = np.stack([x @ y.T for x, y in zip(sampled, self._values, strict=True)])
+        typical = _rms(sampled[0]) * self._rms * math.sqrt(problem.k)
 
         def check(result: Array) -> Check:
             sample = np.ix_(rows, self._columns)

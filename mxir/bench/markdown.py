@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from mxir.bench.problem import Json
-from mxir.bench.summary import speedups, time_of
+from mxir.bench.summary import bandwidth_of, speedups, time_of
 
 _STEPS_OF_A_SERIES = 3  # the JSON has all
+_RATES = {  # by their columns: the key of a mean, and the digits after the point
+    "TFLOP/s": ("teraflops", 1),
+    "GB/s": ("gigabytes_per_second", 0),
+    "Share": ("bandwidth_over_baseline", 2),
+}
 _MACHINE_LABELS = {"mxir": "mxir", "numpy": "NumPy", "torch": "PyTorch"}
 
 
@@ -75,17 +80,18 @@ def _means(means: Sequence[Json]) -> Iterator[str]:
 
     def cells(mean: Json) -> list[object]:
         ratios = (figure(mean["speed_over"].get(peer), mean["shapes"], 2) for peer in peers)
-        rate = figure(mean["teraflops"], mean["shapes"], 1)
-        return [mean["series"], mean["m"], mean["shapes"], rate, *ratios]
+        rates = (figure(mean[key], mean["shapes"], digits) for key, digits in _RATES.values())
+        return [mean["series"], mean["m"], mean["shapes"], *rates, *ratios]
 
     if means:
         yield "## Speed"
         yield (
             "mxir's speed over each peer's: the geometric mean over the shapes, and the worst in "
             "brackets. `read` only streams the weights' codes. Beside quantised weights, "
-            "`torch.matmul` has dense bf16."
+            "`torch.matmul` has dense bf16. GB/s counts the weights with their scales, and its "
+            "share is of the first series' on the same shapes."
         )
-        yield table(("A x B", "M", "Shapes", "TFLOP/s", *peers), map(cells, means))
+        yield table(("A x B", "M", "Shapes", *_RATES, *peers), map(cells, means))
 
 
 def _steps(steps: Sequence[Json]) -> Iterator[str]:
@@ -141,9 +147,11 @@ def _times(rows: Sequence[Json]) -> str:
         )
         problem = row["series"], row["shape"], row["m"]
         time = f"{own:.1f}" if own else "FAILED"
-        return [*problem, time, *others, _error(row), row["counts"]["schedule"]]
+        bandwidth = (rate := bandwidth_of(row)) and f"{rate:.0f}"
+        return [*problem, time, bandwidth, *others, _error(row), row["counts"]["schedule"]]
 
-    return table(("A x B", "NxK", "M", "mxir", *peers, "Error", "Schedule"), map(cells, rows))
+    header = ("A x B", "NxK", "M", "mxir", "GB/s", *peers, "Error", "Schedule")
+    return table(header, map(cells, rows))
 
 
 def _counts(rows: Sequence[Json]) -> str:

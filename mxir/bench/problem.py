@@ -38,6 +38,10 @@ class Problem(Protocol):
     def streamed_bytes(self) -> int:
         """What any kernel must read from memory, such as the codes of the weights."""
 
+    @property
+    def stored_bytes(self) -> int:
+        """Those with their scales."""
+
     def with_m(self, m: int) -> Problem:
         """Problems that differ only in M share their weights."""
 

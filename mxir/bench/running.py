@@ -22,6 +22,8 @@ from mxir.dialects.errors import Error
 
 Job = tuple[Contender, Any]  # and its problem
 
+_FIELDS_OF_A_PROBLEM = ("op", "series", "shape", "m", "flops", "streamed_bytes", "stored_bytes")
+
 
 def run_suite(
     bundle: Bundle,
@@ -98,10 +100,8 @@ def _row(entry: Entry, bundle: Bundle, measured: Sequence[tuple[str, Measurement
         best[name] = dataclasses.asdict(min(rivals, key=lambda x: x.microseconds or np.inf))
     return {
         "label": label_of(problem),
-        **{
-            x: getattr(problem, x)
-            for x in ("op", "series", "shape", "m", "flops", "streamed_bytes")
-        },
+        **{name: getattr(problem, name) for name in _FIELDS_OF_A_PROBLEM},
+        "baseline": entry.baseline and label_of(entry.baseline),
         "is_boundary": entry.is_boundary,
         "counts": bundle.counts[problem],
         "mxir": best.pop("mxir", None),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mxir.bench.gemm import Gemm
 from mxir.bench.problem import Entry
-from mxir.bench.weights import Weights
+from mxir.bench.weights import Weights, name_of
+from mxir.dialects.hardware.targets import Target
+from mxir.formats.table import FORMATS
 
 Layer = tuple[int, int]  # N and K
 
@@ -15,19 +17,25 @@ Layer = tuple[int, int]  # N and K
 LAYERS = ((4096, 4096), (6144, 4096), (14336, 4096), (4096, 14336), (28672, 8192))
 QUICK_LAYERS = ((4096, 4096), (4096, 14336))
 QUICK_ROWS = (1, 16, 512)
+LAYER_OF_ALL_FORMATS = (14336, 4096)
+CHECKPOINT_ROWS = (*QUICK_ROWS, 4096)
 
 _QUANTISED_ROWS = (1, 16, 32, 64, 128, 512, 2048)
 _DENSE_ROWS = (1, 2, 4, 8, 16, 32, 64, 512)
 _INT4 = Weights("int4", 128, is_repacked=True)
+_FP8, _INT8 = Weights("scaled_e4m3", 0), Weights("scaled_int8", 0)
+_FP8_BLOCKS = replace(_FP8, block=128, block_rows=128)
 
 
 @dataclass(frozen=True)
 class Series:
     dtype: str  # of the activations and the result
     weights: Weights | None
+    activations: Weights | None = None  # if they are quantised too
 
     def gemm(self, m: int, layer: Layer) -> Gemm:
-        return Gemm(m, *layer, self.dtype, self.weights or self.dtype, self.dtype)
+        a, b = (x or self.dtype for x in (self.activations, self.weights))
+        return Gemm(m, *layer, a, b, self.dtype)
 
     @property
     def rows(self) -> tuple[int, ...]:
@@ -42,7 +50,36 @@ SERIES = (
 )
 QUICK_SERIES = (SERIES[0], SERIES[-1])
 
+_BOTH_SCALED = ((_FP8, _FP8), (_INT8, _INT8), (_FP8_BLOCKS, replace(_FP8, block=128)))
+
 UNALIGNED = Entry(Gemm(4001, 3999, 4003, "f16", "f16", "f16"))
+
+
+def checkpoint_series(target: Target) -> list[Series]:
+    """The formats that most checkpoints come in, after their baseline."""
+    in_place = [_plain(name) for name in ("q4_0", "q4_k", "q6_k")]
+    weights = [_INT4, *_in_each_order(in_place), _FP8]
+    return [Series("f16", x) for x in weights] + _both_scaled("f16", target)
+
+
+def every_format(dtype: str, target: Target) -> list[Series]:
+    """Each row of the table in each of its orders, and what else changes its kernels."""
+    gptq = replace(_INT4, has_zero_points=True)
+    weights = [_INT4, *_in_each_order(map(_plain, FORMATS))]
+    weights += [gptq, replace(gptq, has_desc_act=True), _FP8_BLOCKS]
+    return [Series(dtype, x) for x in weights] + _both_scaled(dtype, target)
+
+
+def _plain(name: str) -> Weights:
+    return Weights(name_of(FORMATS[name]), FORMATS[name].block)
+
+
+def _in_each_order(weights: Iterable[Weights]) -> list[Weights]:
+    return [replace(x, is_repacked=y) for x in weights for y in (False, True)[: 1 + x.can_repack]]
+
+
+def _both_scaled(dtype: str, target: Target) -> list[Series]:
+    return [] if target.operand_types else [Series(dtype, *pair) for pair in _BOTH_SCALED]
 
 
 def of_layers(

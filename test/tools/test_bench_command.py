@@ -16,8 +16,10 @@ import mxir
 from mxir.bench import read, suites, summary, timing
 from mxir.bench.gemm import Gemm
 from mxir.bench.gemm_data import Reference
-from mxir.bench.weights import Weights
-from mxir.formats.table import FORMATS
+from mxir.bench.gguf_blocks import BLOCK_TYPES
+from mxir.bench.weights import ROWS_BY_NAME, Weights
+from mxir.dialects.hardware.targets import TARGETS
+from mxir.formats.table import FORMATS, tensor_class
 from mxir.tools.cli import main
 
 INT4 = "--layers 64x256 --weights int4 --block-size 128 --repack"
@@ -179,15 +181,38 @@ def test_the_read_sums_every_word(chip, rng):
     assert np.array_equal(sums[:, 0], words.sum(1, "i4"))
 
 
-@pytest.mark.parametrize("name", [x for x in FORMATS if x.startswith(("int", "mx_", "nvfp4"))])
-def test_the_reference_decodes_every_format_as_mxir_does(name, rng):
-    weights = Weights(
-        FORMATS[name].quantiser_names[0], FORMATS[name].block, has_zero_points=name == "int4"
-    )
-    parts = weights.random_parts(5, 100, np.dtype("f2"), rng)
-    values = weights.values(parts, np.arange(5), 100)
-    np.testing.assert_allclose(values, weights.tensor(parts, 100, "gfx1201").dequantize(), 1e-6)
-    assert 0.02 < values.std() < 0.5
+EVERY_FORMAT = suites.every_format("f16", TARGETS["gfx1201"])
+
+
+def test_all_formats_has_every_row_in_each_of_its_orders():
+    weights = {(ROWS_BY_NAME[x.weights.format].name, x.weights.is_repacked) for x in EVERY_FORMAT}
+    repackable = [name for name, row in FORMATS.items() if hasattr(tensor_class(row), "repack")]
+    assert weights == {(x, False) for x in FORMATS} | {(x, True) for x in repackable}
+
+
+@pytest.mark.parametrize("series", EVERY_FORMAT, ids=lambda x: x.gemm(1, (1, 1)).series)
+def test_the_reference_decodes_every_format_as_mxir_does(series, rng):
+    weights, rows = series.activations or series.weights, np.array([0, 1, 129, 4])
+    if weights.has_desc_act and not hasattr(mxir.NBitsTensor, "sorted_by_group"):
+        pytest.skip()
+    parts = weights.random_parts(130, 512, np.dtype("f2"), rng)
+    values, tensor = weights.values(parts, rows, 512), weights.tensor(parts, 512, "gfx1201")
+    np.testing.assert_allclose(values, tensor.dequantize()[rows], 1e-6, 1e-7)
+    assert 0.01 < values.std() < 0.2
+    assert weights.stored_bytes(130, 512, np.dtype("f2")) == sum(x.nbytes for x in parts.values())
+
+
+@pytest.mark.parametrize("name", BLOCK_TYPES)
+def test_the_reference_decodes_blocks_as_the_gguf_package_does(name, rng):
+    gguf = pytest.importorskip("gguf")
+    blocks = rng.integers(0, 256, (200, BLOCK_TYPES[name].size), "uint8")
+    with np.errstate(all="ignore"):
+        expected = gguf.quants.dequantize(blocks, gguf.GGMLQuantizationType[name])
+        got = BLOCK_TYPES[name].decode(blocks).astype("f4")
+    is_finite = np.isfinite(expected).all(1)
+    scale = abs(expected[is_finite]).max(1, keepdims=True)
+    assert is_finite.sum() > 150
+    assert (abs(got[is_finite] - expected[is_finite]) <= 2e-7 * scale).all()
 
 
 def test_one_wrong_or_unwritten_element_fails():
@@ -216,12 +241,15 @@ def test_both_sides_of_each_change_of_schedule_are_timed():
 def test_means_are_geometric_and_name_the_worst_shape():
     def row(shape, m, own, peer):
         times = {"mxir": {"microseconds": own}, "peers": {"p": {"microseconds": peer}}}
-        return {"series": "s", "shape": shape, "m": m, "flops": 1, "is_boundary": m > 1, **times}
+        names = {"series": "s", "shape": shape, "label": f"{shape}{m}", "baseline": "a1"}
+        return {"m": m, "flops": 1, "stored_bytes": 4000, "is_boundary": m > 1, **names, **times}
 
     rows = [row("a", 1, 1, 8), row("b", 1, 2, 1), row("b", 2, 5, None), row("a", 2, 1, None)]
     [mean] = summary.means(rows)
     expected = {"mean": pytest.approx(2), "worst": 0.5, "worst_shape": "b", "shapes": 2}
     assert mean["speed_over"] == {"p": expected}
+    assert mean["gigabytes_per_second"]["mean"] == pytest.approx(8**0.5)
+    assert mean["bandwidth_over_baseline"]["worst"] == 0.5
     assert [(x["shape"], x["ratio"]) for x in summary.steps(rows)] == [("b", 2.5), ("a", 1)]
 
 
