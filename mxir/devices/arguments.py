@@ -90,6 +90,12 @@ def overlaps(first: NDArray[Any], second: NDArray[Any]) -> bool:
         return True
 
 
+def overlaps_itself(array: NDArray[Any]) -> bool:
+    # If two elements meet, so do two that agree up to some axis, with one of them first along it.
+    inner = (array[(0,) * axis] for axis in range(array.ndim if array.size else 0))
+    return any(overlaps(part[:1], part[1:]) for part in inner)
+
+
 def require_aligned(name: str, array: NDArray[Any]) -> None:
     steps = [stride for stride, size in zip(array.strides, array.shape, strict=True) if size > 1]
     if array.size and any(number % array.itemsize for number in (address_of(array), *steps)):
