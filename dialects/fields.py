@@ -15,11 +15,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from mxir.dialects.elements import Element
 from mxir.dialects.errors import Error
 from mxir.dialects.layouts.layout import log2
+from mxir.dialects.types import ArrayType
 
 MAX_RECORD = 1 << 16
-MAX_INDEX_BITS = 10
+MAX_INDEX_BITS = 8
 MAX_PLANES = 8
 
 
@@ -82,6 +84,13 @@ class Field:
         if type(flip) is not int or not 0 <= flip < 1 << field.bits:
             raise Error(f"needs 'flip' to be an unsigned integer of {field.bits} bits")
         return field
+
+
+def field_view(bytes_: ArrayType, axis: int, element: Element) -> ArrayType:
+    """The type of an `mx.field`. Its stride of 1 only says along which axis the field runs."""
+    is_along = [number == axis for number in range(-len(bytes_.shape), 0)]
+    shape = tuple(None if x else size for x, size in zip(is_along, bytes_.shape, strict=True))
+    return ArrayType(shape, element, tuple(1 if x else None for x in is_along))
 
 
 def _is_plane(plane: Any) -> bool:

@@ -63,7 +63,9 @@ class Format:
     # Where the codes lie in the bytes of their part, unless they are packed in order.
     code_field: Field | None = dataclasses.field(default=None, repr=False, compare=False)
     table: tuple[float, ...] = _implied(())  # what each unsigned code stands for, if not itself
-    offsets: tuple[Scales, ...] = _implied(())  # the product of these levels is added last
+    offsets: tuple[Scales, ...] = _implied(
+        ()
+    )  # the product of these levels; only without zero points
 
     @property
     def block(self) -> int:
