@@ -18,6 +18,7 @@ from mxir.dialects.support.bindings import blocks, body, children, owner, produc
 
 LOADS = ("mx.load", "mx.gather", "memref.load")
 _PURE = (
+    "mx.field",
     *("mx.guard", "memref.dim", "mx.iota", "mx.broadcast", "tensor.splat", "mx.dequantize"),
     *("mx.convert_layout", "mx.reduce", "gpu.block_id", "gpu.thread_id", "gpu.subgroup_id"),
 )
