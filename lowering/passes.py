@@ -34,6 +34,43 @@ def _target(module: ir.Operation, option: str | None) -> Target:
     return target_named(option or stated)
 
 
+def linalg_functions(module: ir.Operation) -> list[ir.Operation]:
+    from mxir.dialects.support.bindings import walk
+
+    functions = walk(module, "func.func")
+    return [f for f in functions if any(op.name.startswith("linalg.") for op in walk(f))]
+
+
+def _specialise(module: ir.Operation, option: str | None) -> None:
+    """The functions that were converted from linalg get what `mxir.gemm` would choose."""
+    from mxir.compiler.clients import client_for
+    from mxir.dialects.signature import ANY_TARGET
+    from mxir.dialects.support.bindings import at, walk
+
+    for function in (f for f in walk(module, "func.func") if ANY_TARGET in f.attributes):
+        with at(function):
+            client_for("schedule").specialise(function, _target(module, option))
+        del function.attributes[ANY_TARGET]
+
+
+@dataclass(frozen=True)
+class ConvertLinalg:
+    """Turn a function with a linalg matmul and its epilogue into a kernel at the graph level."""
+
+    name: ClassVar[str] = "convert-linalg-to-mx"
+    target: str | None = None
+
+    def __call__(self, module: ir.Operation) -> None:
+        from mxir.dialects.ops import TARGET
+
+        for function in linalg_functions(module):
+            from mxir.lowering.linalg.conversion import convert_function
+
+            convert_function(function)
+        if self.target or TARGET in module.attributes:  # or else mx-tile will
+            _specialise(module, self.target)
+
+
 @dataclass(frozen=True)
 class Tile:
     """Split each mx.matmul, and the ops around it, among workgroups by the function's schedule."""
@@ -45,6 +82,7 @@ class Tile:
         from mxir.dialects.ops import GRAPH_OPS
         from mxir.lowering.gemm.tiling import tile_function
 
+        _specialise(module, self.target)
         for function in _functions(module, *GRAPH_OPS):
             tile_function(function, _target(module, self.target))
 
@@ -123,4 +161,12 @@ class ConvertToRocdl:
             convert_module(module, _target(module, self.target))
 
 
-BUILTIN_PASSES = (Tile, StageThroughLds, Prefetch, CopyToLds, PlaceBarriers, ConvertToRocdl)
+BUILTIN_PASSES = (
+    ConvertLinalg,
+    Tile,
+    StageThroughLds,
+    Prefetch,
+    CopyToLds,
+    PlaceBarriers,
+    ConvertToRocdl,
+)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 from mxir.dialects.errors import Error
 from mxir.lowering.passes import (
     BUILTIN_PASSES,
+    ConvertLinalg,
     ConvertToRocdl,
     CopyToLds,
     PlaceBarriers,
@@ -186,9 +187,10 @@ def builtin_prefix(pipeline: Pipeline) -> Pipeline:
 
 
 def default_pipeline() -> Pipeline:
-    """From any level of the `mx` dialect to the LLVM dialect."""
+    """From linalg, or any level of the `mx` dialect, to the LLVM dialect."""
     return Pipeline(
         [
+            ConvertLinalg(),
             Tile(),
             "canonicalize",
             "cse",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +16,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import DEFAULT_TARGET, target_named
 from mxir.dialects.signature import NOTES, SIGNATURE, Signature
 from mxir.dialects.support.sources import read_source
+from mxir.lowering.passes import Tile, linalg_functions
 from mxir.lowering.pipeline import Pass, Pipeline, builtin_prefix, default_pipeline, run_pipeline
 
 if TYPE_CHECKING:
@@ -91,19 +93,23 @@ def compile_kernel(
         module = parse(source, filename)
         functions = walk(module.operation, "func.func", "llvm.func")
         kernels = [f for f in functions if ops.KERNEL in f.attributes or SIGNATURE in f.attributes]
+        kernels = kernels or linalg_functions(module.operation)
         if len(kernels) != 1:
             raise Error(
-                f"{filename} must hold one function marked {ops.KERNEL}, not {len(kernels)}"
+                f"{filename} must hold one function marked {ops.KERNEL}, not {len(kernels)}, "
+                "or else one of linalg ops"
             )
-        with at(kernels[0]):
-            schedule = _schedule_of(kernels[0])
         if SIGNATURE not in kernels[0].attributes and ops.TARGET not in module.operation.attributes:
             ops.set_attribute(
                 module.operation, ops.TARGET, target_named(target or DEFAULT_TARGET).name
             )
         text = print_module(module.operation)
 
-        run_pipeline(passes, module)
+        # The schedule may be chosen as late as in mx-tile, and does not outlast the lowering.
+        tiled = passes.names.index(Tile.name) + 1 if Tile.name in passes else 0
+        run_pipeline(passes[:tiled], module)
+        schedule = _schedule_of(module.operation)
+        run_pipeline(passes[tiled:], module)
         llvm_ir = translate_to_llvm_ir(module)
         kernels = [f for f in walk(module.operation, "llvm.func") if SIGNATURE in f.attributes]
         if len(kernels) != 1:
@@ -129,10 +135,14 @@ def compile_kernel(
     )
 
 
-def _schedule_of(function: ir.Operation) -> clients.Schedule | None:
+def _schedule_of(module: ir.Operation) -> clients.Schedule | None:
     from mxir.dialects.attributes import attribute_of
+    from mxir.dialects.ops import KERNEL
+    from mxir.dialects.support.bindings import at, walk
 
-    for mnemonic in clients.mnemonics():
-        if isinstance(fields := attribute_of(function, f"mx.{mnemonic}"), dict):
-            return clients.client_for(mnemonic).schedule_from(fields)
+    kernels = (f for f in walk(module, "func.func") if KERNEL in f.attributes)
+    for kernel, mnemonic in itertools.product(kernels, clients.mnemonics()):
+        with at(kernel):
+            if isinstance(fields := attribute_of(kernel, f"mx.{mnemonic}"), dict):
+                return clients.client_for(mnemonic).schedule_from(fields)
     return None

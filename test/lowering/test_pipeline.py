@@ -54,7 +54,9 @@ def do_nothing(module):
 
 
 def test_editing_by_name():
-    pipeline = DEFAULT[:"mx-prefetch"].replace("cse", "cse", do_nothing).without("canonicalize")
+    pipeline = (
+        DEFAULT["mx-tile":"mx-prefetch"].replace("cse", "cse", do_nothing).without("canonicalize")
+    )
     pipeline = pipeline.insert_before("mx-tile", CountOps("x", [1, 2])).insert_after(
         "do-nothing", "sccp"
     )
@@ -64,7 +66,7 @@ def test_editing_by_name():
     assert pipeline["do-nothing"] is pipeline[3] is do_nothing
     assert "sccp" in pipeline
     assert list(DEFAULT[:2]) + DEFAULT[2:] == DEFAULT == mxir.default_pipeline()
-    with pytest.raises(mxir.Error, match=r"no pass 'mx-tiles'. Its passes are mx-tile, "):
+    with pytest.raises(mxir.Error, match=r"no pass 'mx-tiles'. Its passes are .*mx-tile, "):
         DEFAULT.without("mx-tiles")
     with pytest.raises(mxir.Error, match="'cse' 2 times"):
         DEFAULT.insert_after("cse", "cse")["cse"]
