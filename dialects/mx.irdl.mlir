@@ -88,6 +88,12 @@ irdl.dialect @mx {
     irdl.operands(array: %array, condition: %condition)
     irdl.results(guarded: %array)
   }
+  irdl.operation @field {
+    %bytes = irdl.base "!builtin.memref"
+    %view = irdl.base "!builtin.memref"
+    irdl.operands(bytes: %bytes)
+    irdl.results(view: %view)
+  }
   irdl.operation @broadcast {
     %source = irdl.any
     %result = irdl.base "!builtin.tensor"

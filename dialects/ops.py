@@ -8,6 +8,7 @@ from dataclasses import replace
 from mlir import ir
 
 from mxir.dialects.attributes import (
+    array_type,
     attribute_of,
     element_of,
     is_tensor,
@@ -18,6 +19,7 @@ from mxir.dialects.attributes import (
 )
 from mxir.dialects.elements import F32, I32, Element
 from mxir.dialects.expr import Expr, create, emit, with_element
+from mxir.dialects.fields import Field, field_view
 from mxir.dialects.layouts.encodings import Distributed
 from mxir.dialects.support.bindings import blocks, body, erase, producer, users, walk
 from mxir.dialects.types import ACCESS_BYTES, ArrayType, LdsType, TileType
@@ -158,13 +160,27 @@ def dequantize(
     axis: int,
     block: int | None = None,
     interleaved: bool = False,
+    offsets: ir.Value | None = None,
+    table: Sequence[float] = (),
 ) -> ir.Value:
-    """Only untiled tensors need `block`; the shapes of tiles show it."""
-    operands = [codes, scales] if zero_points is None else [codes, scales, zero_points]
-    result = with_element(codes.type, element)
+    """Only untiled tensors need `block`; the shapes of tiles show it. `offsets` can only take the
+    place of `zero_points`."""
     return emit(
-        "mx.dequantize", operands, result, axis=axis, block=block, interleaved=interleaved or None
+        "mx.dequantize",
+        [x for x in (codes, scales, zero_points, offsets) if x is not None],
+        with_element(codes.type, element),
+        axis=axis,
+        block=block,
+        interleaved=interleaved or None,
+        offsets=offsets is not None or None,
+        table=ir.DenseF32ArrayAttr.get(list(table)) if table else None,
     )
+
+
+def zero_points_and_offsets(dequantize: ir.Operation) -> tuple[ir.Value | None, ir.Value | None]:
+    """Its third operand, if it has one, is the one or the other."""
+    third = next(iter(dequantize.operands[2:]), None)
+    return (None, third) if attribute_of(dequantize, "offsets", False) else (third, None)
 
 
 def zero_point_limit(dequantize: ir.Operation) -> int | None:
@@ -172,9 +188,9 @@ def zero_point_limit(dequantize: ir.Operation) -> int | None:
 
     A code less such a zero point is exact in f16 and in bf16.
     """
-    if len(dequantize.operands) < 3:
+    zero_points, _ = zero_points_and_offsets(dequantize)
+    if zero_points is None:
         return 0
-    zero_points = dequantize.operands[2]
     if (element := element_of(zero_points.type)).is_unsigned:
         return (1 << element.bits) - 1
     number = producer(zero_points, "arith.constant") if zero_points.type == to_type(I32) else None
@@ -194,6 +210,12 @@ def write(value: ir.Value, array: ir.Value) -> None:
 
 def guard(array: ir.Value, condition: Expr) -> ir.Value:
     return emit("mx.guard", [array, condition.value], array.type)
+
+
+def field(bytes_: ir.Value, axis: int, of: Field, element: Element) -> ir.Value:
+    view = to_type(field_view(array_type(bytes_.type), axis, element))
+    attributes = {"record": of.record, "planes": of.planes, "flip": of.flip or None}
+    return emit("mx.field", [bytes_], view, axis=axis, **attributes)
 
 
 def broadcast(source: ir.Value, result: ir.Type | TileType) -> ir.Value:
@@ -218,10 +240,10 @@ def edges_of(load: ir.Operation) -> tuple[str, ...]:
 
 
 def array_of(access: ir.Operation) -> ir.Value:
-    """The argument that a load, a store or a copy touches, behind any guards."""
+    """The argument that a load, a store or a copy touches, behind any guards and fields."""
     array = access.operands[access.name in ("mx.store", "mx.lds_copy")]
-    while guarded := producer(array, "mx.guard"):
-        array = guarded.operands[0]
+    while view := producer(array, "mx.guard", "mx.field"):
+        array = view.operands[0]
     return array
 
 

@@ -19,6 +19,7 @@ from mxir.dialects.types import ACCESS_BITS, TileType
 from mxir.lowering.lanes import six_bits
 from mxir.lowering.lanes.arrays import Array, all_of, total
 from mxir.lowering.lanes.converter import Converter, lowers
+from mxir.lowering.lanes.fields import FieldView, load_field
 from mxir.lowering.lanes.registers import (
     Registers,
     bitcast,
@@ -36,6 +37,8 @@ _FEW_LOADS = 8  # of a lane; so many can each keep an address in registers
 @lowers("mx.load")
 def _load(converter: Converter, op: ir.Operation, array: Array, *origin: ir.Value) -> Registers:
     tile = tile_type(op.results[0].type)
+    if isinstance(array, FieldView):
+        return load_field(converter, op, array, origin)
     if transposed := load_transposing(converter, op, array, origin):
         return transposed
     access = _Access(converter, op, tile, array, origin, ops.edges_of(op))
