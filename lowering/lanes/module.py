@@ -23,10 +23,12 @@ from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import DotOperand, Matrix, wave_count
 from mxir.dialects.signature import (
     BANK_CONFLICTS,
+    INTERFACE,
     MATRIX_INSTRUCTIONS,
     NOTES,
     SIGNATURE,
     WORKGROUPS,
+    Interface,
     Parameter,
     Signature,
 )
@@ -192,7 +194,10 @@ def _mark_as_kernel(lowered: ir.Operation, function: ir.Operation, converter: Co
     workgroups = attribute_of(function, WORKGROUPS)
     if not isinstance(workgroups, str | None):
         raise Error(f"needs {WORKGROUPS} to be a string")
-    signature = Signature(converter.target.name, converter.waves, tuple(parameters), workgroups)
+    views = attribute_of(function, INTERFACE)
+    interface = None if views is None else Interface.from_fields(views)
+    chip, waves = converter.target.name, converter.waves
+    signature = Signature(chip, waves, tuple(parameters), workgroups, interface)
     lowered.attributes[SIGNATURE] = to_attribute(signature.fields())
     schedule = attribute_of(function, ops.SCHEDULE)
     cu_mode = isinstance(schedule, dict) and schedule.get("cu_mode") is True
