@@ -7,7 +7,7 @@ numbers; other integers are signed.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import SupportsFloat, TypeVar
 
 from mlir import ir
 
@@ -56,6 +56,8 @@ def with_element(type_: ir.Type, element: ir.Type | Element | str) -> ir.Type:
 
 def constant(type_: ir.Type, number: float) -> ir.Value:
     """`number` as a scalar, or in every element of a vector or tensor."""
+    if not isinstance(number, SupportsFloat):
+        raise Error(f"expected a value of the kernel or a number, not {number!r}")
     scalar = scalar_type(type_)
     value: ir.Attribute
     if isinstance(scalar, ir.FloatType):
@@ -219,6 +221,13 @@ class Expr:
 
     def maximum(self: AnyExpr, other: Expr | float) -> AnyExpr:
         return self._arith("maxsi maximumf", other)
+
+    def minnum(self: AnyExpr, other: Expr | float) -> AnyExpr:
+        """As `minimum`, but a NaN gives way to a number."""
+        return self._arith("minsi minnumf", other)
+
+    def maxnum(self: AnyExpr, other: Expr | float) -> AnyExpr:
+        return self._arith("maxsi maxnumf", other)
 
     def where(self: AnyExpr, condition: Expr, otherwise: Expr | float) -> AnyExpr:
         """This value where `condition` holds, else `otherwise`."""

@@ -84,7 +84,7 @@ irdl.dialect @mx {
 
   irdl.operation @guard {
     %array = irdl.base "!builtin.memref"
-    %condition = irdl.is i1
+    %condition = irdl.any
     irdl.operands(array: %array, condition: %condition)
     irdl.results(guarded: %array)
   }
@@ -114,23 +114,42 @@ irdl.dialect @mx {
   irdl.operation @load {
     %array = irdl.base "!builtin.memref"
     %index = irdl.is index
+    %i32 = irdl.is i32
+    %integer = irdl.any_of(%index, %i32)
     %tile = irdl.base "!builtin.tensor"
-    irdl.operands(array: %array, origin: variadic %index)
+    irdl.operands(array: %array, origin: variadic %integer)
     irdl.results(tile: %tile)
   }
   irdl.operation @store {
     %tile = irdl.base "!builtin.tensor"
     %array = irdl.base "!builtin.memref"
     %index = irdl.is index
-    irdl.operands(tile: %tile, array: %array, origin: variadic %index)
+    %i32 = irdl.is i32
+    %integer = irdl.any_of(%index, %i32)
+    irdl.operands(tile: %tile, array: %array, origin: variadic %integer)
+    irdl.results(previous: optional %tile)
   }
   irdl.operation @gather {
     %array = irdl.base "!builtin.memref"
-    %indices = irdl.base "!builtin.tensor"
+    %rows = irdl.base "!builtin.tensor"
     %index = irdl.is index
+    %i32 = irdl.is i32
+    %integer = irdl.any_of(%index, %i32)
+    %columns = irdl.any
     %tile = irdl.base "!builtin.tensor"
-    irdl.operands(array: %array, rows: %indices, columns: %indices, batch: variadic %index)
+    irdl.operands(array: %array, rows: %rows, columns: %columns, batch: variadic %integer)
     irdl.results(tile: %tile)
+  }
+  irdl.operation @scatter {
+    %tile = irdl.base "!builtin.tensor"
+    %array = irdl.base "!builtin.memref"
+    %rows = irdl.base "!builtin.tensor"
+    %index = irdl.is index
+    %i32 = irdl.is i32
+    %integer = irdl.any_of(%index, %i32)
+    %columns = irdl.any
+    irdl.operands(tile: %tile, array: %array, rows: %rows, columns: %columns, batch: variadic %integer)
+    irdl.results(previous: optional %tile)
   }
   irdl.operation @iota {
     %tile = irdl.base "!builtin.tensor"
@@ -161,6 +180,12 @@ irdl.dialect @mx {
     irdl.results(partial_sums: %partial_sums)
   }
   irdl.operation @convert_layout {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+  }
+  irdl.operation @transpose {
     %source = irdl.base "!builtin.tensor"
     %result = irdl.base "!builtin.tensor"
     irdl.operands(source: %source)
@@ -205,5 +230,20 @@ irdl.dialect @mx {
   irdl.operation @lds_wait {
   }
   irdl.operation @barrier {
+  }
+
+  // Debugging: these run only in the simulator.
+
+  irdl.operation @print {
+    %value = irdl.any
+    %label = irdl.base "#builtin.string"
+    irdl.operands(value: optional %value)
+    irdl.attributes {"label" = %label}
+  }
+  irdl.operation @assert {
+    %condition = irdl.base "!builtin.tensor"
+    %message = irdl.base "#builtin.string"
+    irdl.operands(condition: %condition)
+    irdl.attributes {"msg" = %message}
   }
 }

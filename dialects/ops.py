@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
+import mlir.dialects.memref as memref
 from mlir import ir
 
 from mxir.dialects.attributes import (
@@ -18,6 +20,7 @@ from mxir.dialects.attributes import (
     to_type,
 )
 from mxir.dialects.elements import F32, I32, Element
+from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, create, emit, with_element
 from mxir.dialects.fields import Field, field_view
 from mxir.dialects.layouts.encodings import Distributed
@@ -42,7 +45,10 @@ NAME = "mx.name"
 DOTS = ("mx.dot", "mx.scaled_dot", "mx.partial_dot")
 LDS_ACCESSES = ("mx.lds_load", "mx.lds_store", "mx.lds_copy")
 GRAPH_OPS = ("mx.read", "mx.matmul", "mx.unpack", "mx.take", "mx.repeat", "mx.write")
-WRITES_MEMORY = ("mx.store", "memref.store", "llvm.store", "func.call")
+LOADS = ("mx.load", "mx.gather", "memref.load")
+STORES = ("mx.store", "mx.scatter", "memref.store", "memref.atomic_rmw")
+VIEWS = ("memref.subview", "memref.transpose", "memref.cast")
+WRITES_MEMORY = (*STORES, "llvm.store", "llvm.atomicrmw", "func.call")
 LANE_LEVEL = ("llvm.", "rocdl.", "nvvm.", "vector.", "amdgpu.", "ub.")
 
 EDGES = ("zero", "any", "none")
@@ -54,7 +60,10 @@ MAX_SLOTS = 8
 MAX_PENDING = 63
 """Of the copies that an `mx.lds_wait` leaves in flight."""
 
-REDUCTIONS = ("add", "mul", "min", "max")
+REDUCTIONS = ("add", "mul", "min", "max", "minnum", "maxnum")
+
+ATOMICS = {"add": ("addi", "addf"), "min": ("mins", "minnumf"), "max": ("maxs", "maxnumf")}
+"""Each with its kinds of `memref.atomic_rmw`, for integers and for floats."""
 
 
 def is_elementwise(op: ir.Operation) -> bool:
@@ -106,7 +115,13 @@ def kernel_function(
 
 
 def index(value: Index) -> ir.Value:
-    return Expr.of("index", value).value
+    """Any integer scalar serves."""
+    number = Expr.of("index", value)
+    if isinstance(number.type, ir.IntegerType):
+        return convert(number, I32).cast("arith.index_cast", "index").value
+    if not isinstance(number.type, ir.IndexType):
+        raise Error(f"an index must be an integer scalar, not {number.type}")
+    return number.value
 
 
 def grid_id(name: str, axis: str) -> Expr:
@@ -121,8 +136,8 @@ def size(array: ir.Value, axis: int) -> Expr:
 
 
 def read(array: ir.Value) -> ir.Value:
-    memref = ir.MemRefType(array.type)
-    return emit("mx.read", [array], ir.RankedTensorType.get(memref.shape, memref.element_type))
+    type_ = ir.MemRefType(array.type)
+    return emit("mx.read", [array], ir.RankedTensorType.get(type_.shape, type_.element_type))
 
 
 def matmul(
@@ -218,6 +233,41 @@ def field(bytes_: ir.Value, axis: int, of: Field, element: Element) -> ir.Value:
     return emit("mx.field", [bytes_], view, axis=axis, **attributes)
 
 
+class Slice(NamedTuple):
+    """What a `memref.subview` takes of one axis."""
+
+    start: ir.Value | int
+    size: ir.Value | int
+    step: int
+    is_kept: bool = True
+
+
+def subview(array: ir.Value, slices: Sequence[Slice]) -> ir.Value:
+    dynamic = ir.ShapedType.get_dynamic_size()
+    *lists, _ = zip(*slices, strict=True)
+    operands = [[x for x in numbers if not isinstance(x, int)] for numbers in lists]
+    offsets, sizes, steps = ([x if isinstance(x, int) else dynamic for x in xs] for xs in lists)
+    strides = [
+        stride if stride == dynamic else stride * step
+        for stride, step in zip(array.type.get_strides_and_offset()[0], steps, strict=True)
+    ]
+    kept = [axis for axis, part in enumerate(slices) if part.is_kept]
+    type_ = _view_type(array, [sizes[x] for x in kept], [strides[x] for x in kept], dynamic)
+    return memref.SubViewOp(type_, array, *operands, offsets, sizes, steps).result
+
+
+def transposed_view(array: ir.Value, axes: Sequence[int]) -> ir.Value:
+    shape, (strides, offset) = array.type.shape, array.type.get_strides_and_offset()
+    type_ = _view_type(array, [shape[x] for x in axes], [strides[x] for x in axes], offset)
+    permutation = ir.AffineMapAttr.get(ir.AffineMap.get_permutation(list(axes)))
+    return emit("memref.transpose", [array], type_, permutation=permutation)
+
+
+def _view_type(array: ir.Value, shape: list[int], strides: list[int], offset: int) -> ir.Type:
+    layout = ir.StridedLayoutAttr.get(offset, strides)
+    return ir.MemRefType.get(shape, array.type.element_type, layout, array.type.memory_space)
+
+
 def broadcast(source: ir.Value, result: ir.Type | TileType) -> ir.Value:
     return emit("mx.broadcast", [source], to_type(result))
 
@@ -234,26 +284,77 @@ def load(
 
 
 def edges_of(load: ir.Operation) -> tuple[str, ...]:
-    """Of an `mx.load` or an `mx.lds_copy`."""
+    """Of an `mx.load`, an `mx.gather` of rows or an `mx.lds_copy`."""
     rank = ir.ShapedType((load.results or load.operands)[0].type).rank
     return attribute_of(load, "edges", ("zero",) * rank)
 
 
+def array_operand(access: ir.Operation) -> ir.Value:
+    """The array, or the view of one, that a load, a store or a copy names."""
+    return access.operands[access.name in (*STORES, "mx.lds_copy")]
+
+
 def array_of(access: ir.Operation) -> ir.Value:
-    """The argument that a load, a store or a copy touches, behind any guards and fields."""
-    array = access.operands[access.name in ("mx.store", "mx.lds_copy")]
-    while view := producer(array, "mx.guard", "mx.field"):
-        array = view.operands[0]
+    """The argument that a load, a store or a copy touches, behind any guards and views."""
+    array = array_operand(access)
+    while derived := producer(array, "mx.guard", "mx.field", *VIEWS):
+        array = derived.operands[0]
     return array
 
 
-def store(tile: ir.Value, array: ir.Value, origin: Sequence[Index]) -> None:
-    create("mx.store", [tile, array, *map(index, origin)])
+def guards_of(access: ir.Operation) -> list[ir.Operation]:
+    """The `mx.guard` ops between it and its array or view."""
+    guards, array = [], array_operand(access)
+    while guarded := producer(array, "mx.guard"):
+        guards.append(guarded)
+        array = guarded.operands[0]
+    return guards
+
+
+def masks_of(access: ir.Operation) -> list[ir.Value]:
+    """The tiles of i1 that say which elements it touches."""
+    return [x.operands[1] for x in guards_of(access) if is_tensor(x.operands[1].type)]
+
+
+def store(
+    tile: ir.Value, array: ir.Value, origin: Sequence[Index], atomic: str | None = None
+) -> ir.Operation:
+    """An atomic one has a result: what the array held before."""
+    operands = [tile, array, *map(index, origin)]
+    return create("mx.store", operands, [tile.type] if atomic else [], atomic=atomic)
 
 
 def gather(array: ir.Value, rows: Expr, columns: Expr, batch: Sequence[Index]) -> ir.Value:
     operands = [array, rows.value, columns.value, *map(index, batch)]
     return emit("mx.gather", operands, with_element(rows.type, element_of(array.type)))
+
+
+def gather_rows(
+    array: ir.Value,
+    rows: Expr,
+    column: Index,
+    width: int,
+    batch: Sequence[Index] = (),
+    edges: Sequence[str] | None = None,
+) -> ir.Value:
+    """`rows` is a tile with one column."""
+    numbers = tile_type(rows.type)
+    tile = TileType((numbers.shape[0], width), element_of(array.type), numbers.encoding)
+    operands = [array, rows.value, index(column), *map(index, batch)]
+    return emit("mx.gather", operands, to_type(tile), edges=edges)
+
+
+def scatter(
+    tile: ir.Value,
+    array: ir.Value,
+    rows: Expr,
+    columns: Expr,
+    batch: Sequence[Index] = (),
+    atomic: str | None = None,
+) -> ir.Operation:
+    """`columns` is a tile like `rows`, or the first of consecutive ones."""
+    operands = [tile, array, rows.value, columns.value, *map(index, batch)]
+    return create("mx.scatter", operands, [tile.type] if atomic else [], atomic=atomic)
 
 
 def iota(shape: tuple[int, ...], encoding: Distributed | None, axis: int) -> Expr:
@@ -289,6 +390,15 @@ def convert_part(
 ) -> ir.Value:
     result = TileType(shape, element_of(tile.type), encoding)
     return emit("mx.convert_layout", [tile], to_type(result), at=at)
+
+
+def transpose(tile: ir.Value) -> ir.Value:
+    """The result's encoding is left open."""
+    source = tile_type(tile.type)
+    if source.encoding:
+        tile = convert_layout(tile, None)
+    shape = (*source.shape[:-2], *source.shape[-2:][::-1])
+    return emit("mx.transpose", [tile], to_type(TileType(shape, source.element)))
 
 
 def reduce(tile: ir.Value, axis: int, kind: str) -> ir.Value:
@@ -356,6 +466,8 @@ def convert(value: Expr, element: Element) -> Expr:
         if source.bits == element.bits:
             return convert(value.cast("arith.extf", F32), element)
         return value.cast("arith.extf" if source.bits < element.bits else "arith.truncf", element)
+    if any(x.is_float and x.bits <= 8 for x in (source, element)):
+        return convert(convert(value, F32), element)
     if element.is_float:
         signless = value.cast("tensor.bitcast", f"i{source.bits}")
         is_unsigned = source.is_unsigned or source.bits == 1
@@ -394,7 +506,7 @@ def loop(
         op.attributes[PREFETCH] = ir.UnitAttr.get()
     if ping_pong:
         op.attributes[PING_PONG] = ir.UnitAttr.get()
-    if lds_buffers > 1:
+    if lds_buffers != 1:
         set_attribute(op, LDS_BUFFERS, lds_buffers)
     counter, *carried = body(op).arguments
     with ir.InsertionPoint(body(op)):
@@ -409,6 +521,22 @@ def empty_loop(
     op = ir.Operation.create("scf.for", types, [start, stop, step, *initial], regions=1).operation
     op.regions[0].blocks.append(start.type, *types)
     return op
+
+
+def while_loop(
+    initial: Sequence[ir.Value],
+    condition: Callable[[list[ir.Value]], Expr],
+    iteration: Callable[[list[ir.Value]], Sequence[ir.Value]],
+) -> list[ir.Value]:
+    """An `scf.while`. Both functions get the carried values."""
+    types = [value.type for value in initial]
+    op = ir.Operation.create("scf.while", types, list(initial), regions=2)
+    before, after = (region.blocks.append(*types) for region in op.regions)
+    with ir.InsertionPoint(before):
+        create("scf.condition", [condition(list(before.arguments)).value, *before.arguments])
+    with ir.InsertionPoint(after):
+        create("scf.yield", iteration(list(after.arguments)))
+    return list(op.results)
 
 
 def when(
@@ -431,16 +559,39 @@ def branch(
     condition: Expr, then: Callable[[], ir.Value], otherwise: Callable[[], ir.Value]
 ) -> ir.Value:
     """An `scf.if` that gives the value of `then` or of `otherwise`."""
-    # The op needs its result's type when it is made, and only its blocks will show that.
-    draft = ir.Operation.create("scf.if", [], [condition.value], regions=2).operation
-    for region, build in zip(draft.regions, (then, otherwise), strict=True):
-        with ir.InsertionPoint(region.blocks.append()):
-            create("scf.yield", [value := build()])
-    op = ir.Operation.create("scf.if", [value.type], [condition.value], regions=2)
-    for block, region in zip(blocks(draft), op.regions, strict=True):
-        block.append_to(region)
-    erase(draft)
-    return op.result
+    sides = Branches(condition)
+    with sides.then:
+        first = then()
+    with sides.otherwise:
+        second = otherwise()
+    return sides.finish([first], [second])[0]
+
+
+class Branches:
+    """The two sides of an `scf.if`. The op needs its results' types when it is made, and only its
+    blocks will show those, so they start in a draft."""
+
+    def __init__(self, condition: Expr) -> None:
+        self._draft = ir.Operation.create("scf.if", [], [condition.value], regions=2).operation
+        self.then, self.otherwise = (
+            ir.InsertionPoint(region.blocks.append()) for region in self._draft.regions
+        )
+
+    def finish(
+        self, then: Sequence[ir.Value], otherwise: Sequence[ir.Value] | None
+    ) -> list[ir.Value]:
+        """With what each side yields. `None` leaves the second out."""
+        types, operands = [value.type for value in then], list(self._draft.operands)
+        op = ir.Operation.create("scf.if", types, operands, regions=2)
+        for block, region, values in zip(
+            blocks(self._draft), op.regions, (then, otherwise), strict=True
+        ):
+            if values is not None:
+                block.append_to(region)
+                with ir.InsertionPoint(region.blocks[0]):
+                    create("scf.yield", values)
+        erase(self._draft)
+        return list(op.results)
 
 
 def set_attribute(op: ir.Operation, name: str, value: object) -> None:

@@ -8,7 +8,7 @@ from mlir import ir
 
 from mxir.dialects.attributes import element_of, is_tensor, is_tile, shape_of
 from mxir.dialects.errors import Error
-from mxir.dialects.types import shape_text
+from mxir.dialects.types import TileType, shape_text
 
 Rule = Callable[[ir.Operation], None]
 RULES: dict[str, Rule] = {}
@@ -39,6 +39,18 @@ def require_only_attributes(op: ir.Operation, *known: str) -> None:
 def require_same_element(first: ir.Type, second: ir.Type) -> None:
     if element_of(first) != element_of(second):
         raise Error(f"cannot change the element type, {element_of(first)}, to {element_of(second)}")
+
+
+def encoding_text(tile: TileType) -> str:
+    return str(tile.encoding or "none")
+
+
+def require_same_encoding(first: TileType, second: TileType) -> None:
+    if first.encoding != second.encoding:
+        raise Error(
+            f"mixes encodings, {encoding_text(first)} and {encoding_text(second)}; "
+            "use mx.convert_layout"
+        )
 
 
 def untiled_shape(type_: ir.Type) -> tuple[int | None, ...]:

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 from mlir import ir
 
-from mxir.dialects import ops, verify_dots, verify_quantised  # noqa: F401 (they add rules)
+from mxir.dialects import (  # noqa: F401 (they add rules)
+    ops,
+    verify_dots,
+    verify_memory,
+    verify_quantised,
+)
 from mxir.dialects.attributes import (
     array_type,
     attribute_of,
     is_lds,
+    is_tensor,
     is_tile,
     lds_type,
     tile_type,
@@ -20,10 +26,12 @@ from mxir.dialects.lane_ops import MATRIX_OPS, verify_matrix_op
 from mxir.dialects.rules import (
     RULES,
     UNTILED_RULES,
+    encoding_text,
     has_encodings,
     require_only_attributes,
     require_product_shapes,
     require_same_element,
+    require_same_encoding,
     untiled_shape,
     verifies,
 )
@@ -35,7 +43,10 @@ MAX_TILE_WORK = 1 << 19
 """Lowering unrolls each op over a lane's elements, so a short text could keep it busy for hours."""
 
 # These lower to as many as dozens of ops for each element.
-_COSTLY = ("mx.load", "mx.gather", "mx.store", "mx.convert_layout", "mx.dequantize", "math.")
+_COSTLY = (
+    *("mx.load", "mx.gather", "mx.store", "mx.scatter", "mx.print", "mx.assert"),
+    *("mx.convert_layout", "mx.dequantize", "math."),
+)
 _MAX_DIAGNOSTICS = 100
 
 
@@ -79,6 +90,8 @@ def _verify_op(op: ir.Operation, target: Target | None, is_graph_level: bool) ->
             lds_type(value.type)
             if op.name not in ("mx.lds_alloc", "mx.lds_slot"):
                 raise Error("cannot pass an LDS buffer on; use the result of mx.lds_alloc itself")
+        elif op.name in ("mx.guard", *ops.VIEWS):
+            continue  # unlike an argument, a view may have an offset
         elif isinstance(value.type, ir.MemRefType) and "#mx." in str(value.type.memory_space):
             array_type(value.type)
     if is_graph_level and op.name in UNTILED_RULES and not is_tile(op.operands[0].type):
@@ -111,31 +124,6 @@ def _matmul(op: ir.Operation) -> None:
     require_only_attributes(op)
     is_split = len(product) == len(a) + 1 and bool(product[0])
     require_product_shapes(a, b, product[is_split:])
-
-
-@verifies("mx.guard")
-def _guard(op: ir.Operation) -> None:
-    array_type(op.operands[0].type)
-
-
-@verifies("mx.load", "mx.store", "mx.lds_copy")
-def _load_or_store(op: ir.Operation) -> None:
-    is_load = op.name != "mx.store"
-    values: list[ir.Value] = [*op.results, *op.operands]
-    value, memref, *origin = values
-    tile = lds_type(value.type) if op.name == "mx.lds_copy" else tile_type(value.type)
-    array = array_type(memref.type)
-    require_only_attributes(op, *(["edges"] if is_load else []))
-    require_same_element(memref.type, value.type)
-    if len(origin) != len(array.shape):
-        raise Error(f"needs {len(array.shape)} indices, one for each axis, but has {len(origin)}")
-    if len(tile.shape) > len(array.shape):
-        raise Error(f"has a tile of rank {len(tile.shape)} but an array of rank {len(array.shape)}")
-    if is_load:
-        edges = ops.edges_of(op)
-        is_list = isinstance(edges, tuple) and len(edges) == len(tile.shape)
-        if not is_list or not all(isinstance(e, str) and e in ops.EDGES for e in edges):
-            raise Error('needs edges to hold "zero", "any" or "none" for each axis of the tile')
 
 
 @verifies("mx.lds_alloc")
@@ -204,20 +192,6 @@ def _require_part(
             )
 
 
-@verifies("mx.gather")
-def _gather(op: ir.Operation) -> None:
-    array = array_type(op.operands[0].type)
-    indices, result = tile_type(op.operands[1].type), tile_type(op.results[0].type)
-    require_only_attributes(op)
-    require_same_element(op.operands[0].type, op.results[0].type)
-    if (indices.element, indices.shape) != (I32, result.shape) or (
-        has_encodings(op) and indices.layout != result.layout
-    ):
-        raise Error("needs its rows and columns to be i32 tiles in the layout of its result")
-    if len(op.operands) - 1 != len(array.shape) or array.element.bits < 8:
-        raise Error("needs an array of whole bytes, and an index for each axis before its last two")
-
-
 @verifies("mx.iota")
 def _iota(op: ir.Operation) -> None:
     tile, axis = tile_type(op.results[0].type), attribute_of(op, "axis")
@@ -239,6 +213,48 @@ def _convert_layout(op: ir.Operation) -> None:
     _require_part(op, result.shape, source.shape, "tile")
 
 
+@verifies("mx.transpose")
+def _transpose(op: ir.Operation) -> None:
+    source, result = tile_type(op.operands[0].type), tile_type(op.results[0].type)
+    require_only_attributes(op)
+    require_same_element(op.operands[0].type, op.results[0].type)
+    if len(source.shape) < 2 or result.shape != (*source.shape[:-2], *source.shape[:-3:-1]):
+        raise Error(
+            f"exchanges the last two axes, so it cannot turn {shape_text(source.shape)} "
+            f"into {shape_text(result.shape)}"
+        )
+    if has_encodings(op) and result.layout != source.layout.transposed():
+        raise Error(
+            f"moves no element between lanes, so {source.encoding} cannot become "
+            f"{result.encoding}; use mx.convert_layout"
+        )
+
+
+@verifies("tensor.extract")
+def _extract(op: ir.Operation) -> None:
+    if is_tile(type_ := op.operands[0].type) and max(shape := tile_type(type_).shape) > 1:
+        raise Error(
+            f"needs a tile of one element, not {shape_text(shape)}; reduce it, or take a part"
+        )
+
+
+@verifies("mx.print")
+def _print(op: ir.Operation) -> None:
+    require_only_attributes(op, "label")
+    for type_ in (operand.type for operand in op.operands):
+        if is_tensor(type_):
+            tile_type(type_)
+        elif not isinstance(type_, ir.IndexType | ir.IntegerType | ir.FloatType):
+            raise Error(f"prints a tile or a scalar, not {type_}")
+
+
+@verifies("mx.assert")
+def _assert(op: ir.Operation) -> None:
+    require_only_attributes(op, "msg")
+    if (element := tile_type(op.operands[0].type).element) != I1:
+        raise Error(f"needs a tile of i1, not of {element}")
+
+
 @verifies("mx.broadcast")
 def _broadcast(op: ir.Operation) -> None:
     source_type, result_type = op.operands[0].type, op.results[0].type
@@ -247,7 +263,10 @@ def _broadcast(op: ir.Operation) -> None:
         return
     source, result = tile_type(source_type), tile_type(result_type)
     if source.encoding != result.encoding:
-        raise Error("cannot change the encoding; use mx.convert_layout")
+        raise Error(
+            f"cannot change the encoding, {encoding_text(source)}, to {encoding_text(result)}; "
+            "use mx.convert_layout"
+        )
     if any(old not in (1, new) for old, new in zip(source.shape, result.shape, strict=True)):
         raise Error(
             f"can stretch only axes of length 1, not {shape_text(source.shape)} "
@@ -282,12 +301,15 @@ def _reduce(op: ir.Operation) -> None:
         raise Error(f"cannot reduce {source.element}; widen it first")
     shape = (*source.shape[:axis], 1, *source.shape[axis + 1 :])
     if (result.shape, result.encoding) != (shape, source.encoding):
-        raise Error(f"must give a {shape_text(shape)} tile in the encoding of its operand")
+        raise Error(
+            f"must give a {shape_text(shape)} tile in the encoding of its operand, "
+            f"{encoding_text(source)}, not a {result}"
+        )
 
 
 def _elementwise(op: ir.Operation) -> None:
     tiles = [tile_type(v.type) for v in (*op.operands, *op.results) if is_tile(v.type)]
-    if any(tile.encoding != tiles[0].encoding for tile in tiles):
-        raise Error("mixes encodings; use mx.convert_layout")
+    for tile in tiles:
+        require_same_encoding(tiles[0], tile)
     if any(tile.layout != tiles[0].layout for tile in tiles):
         raise Error("changes the default k_width along with the element type; state k_width")

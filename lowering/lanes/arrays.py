@@ -10,15 +10,14 @@ from dataclasses import dataclass, replace
 import mlir.dialects.llvm as llvm
 from mlir import ir
 
-from mxir.dialects import ops
 from mxir.dialects.attributes import to_type
 from mxir.dialects.errors import Error
-from mxir.dialects.expr import Expr, constant
+from mxir.dialects.expr import Expr
 from mxir.dialects.layouts.layout import log2
 from mxir.dialects.support.bindings import producer
 from mxir.dialects.types import ArrayType
 from mxir.lowering.lanes.converter import Converter, lowers
-from mxir.lowering.lanes.registers import lane_type
+from mxir.lowering.lanes.registers import Registers
 
 _POINTER = "!llvm.ptr<1>"
 _DYNAMIC_INDEX = -(2**31)
@@ -37,18 +36,34 @@ class Array:
     sizes: list[Expr]
     strides: list[Expr]
     guards: tuple[Expr, ...] = ()  # it is empty unless all hold; the last changes most often
+    checks_batch: bool = True  # the indices of a tile along the axes that it lacks
 
     @classmethod
-    def from_arguments(cls, type_: ArrayType, number: int, arguments: Iterator[ir.Value]) -> Array:
+    def from_arguments(
+        cls, type_: ArrayType, number: int, arguments: Iterator[ir.Value], checks_batch: bool
+    ) -> Array:
         def values(constants: Sequence[int | None], name: str) -> list[Expr]:
             return [Expr(next(arguments)) if c is None else Expr.of(name, c) for c in constants]
 
         address = next(arguments)
-        return cls(type_, number, address, values(type_.shape, "i32"), values(type_.strides, "i64"))
+        sizes, strides = values(type_.shape, "i32"), values(type_.strides, "i64")
+        return cls(type_, number, address, sizes, strides, checks_batch=checks_batch)
 
     @property
     def enabled(self) -> Expr | None:
         return all_of(self.guards)
+
+    def has(self, indices: Sequence[Expr]) -> Expr | None:
+        """Whether these leading indices lie inside it."""
+        return all_of(map(Expr.below, indices, self.sizes))
+
+    def as_matrix(self) -> Array:
+        """A vector becomes one row."""
+        if len(self.sizes) > 1:
+            return self
+        type_ = replace(self.type, shape=(1, *self.type.shape), strides=(0, *self.type.strides))
+        sizes, strides = [Expr.of("i32", 1), *self.sizes], [Expr.of("i64", 0), *self.strides]
+        return replace(self, type=type_, sizes=sizes, strides=strides)
 
     def bytes_of(self, elements: Expr) -> Expr:
         count, size = self.type.element.per_bytes
@@ -104,7 +119,11 @@ def advance(pointer: ir.Value, offset: Expr | int) -> ir.Value:
 
 
 @lowers("mx.guard")
-def _guard(converter: Converter, op: ir.Operation, array: Array, condition: ir.Value) -> Array:
+def _guard(
+    converter: Converter, op: ir.Operation, array: Array, condition: Registers | ir.Value
+) -> Array:
+    if isinstance(condition, Registers):  # its access looks for a mask itself
+        return array
     return replace(array, guards=(*array.guards, Expr(condition)))
 
 
@@ -116,18 +135,3 @@ def _size(converter: Converter, op: ir.Operation, array: object, _: ir.Value) ->
         raise Error("needs an array and a constant number of one of its axes")
     size = array.sizes[number]
     return (size if array.enabled is None else size.where(array.enabled, 0)).value
-
-
-@lowers("memref.load")
-def _load_scalar(converter: Converter, op: ir.Operation, array: object, *at: ir.Value) -> ir.Value:
-    if not isinstance(array, Array) or array.type.element.bits < 8:
-        raise Error("needs an array whose elements are whole bytes")
-    type_ = lane_type(array.type.element)
-
-    def load() -> list[ir.Value]:
-        address = array.address_of([Expr(index) for index in at])
-        return [llvm.load(type_, address, alignment=array.type.element.bits // 8)]
-
-    return (
-        load() if array.enabled is None else ops.when(array.enabled, load, [constant(type_, 0)])
-    )[0]

@@ -14,7 +14,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, emit
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.lane_ops import MATRIX_OPS, verify_matrix_op
-from mxir.dialects.layouts.layout import is_power_of_two, log2
+from mxir.dialects.layouts.layout import Layout, is_power_of_two, log2
 from mxir.dialects.support.bindings import at, blocks, children
 from mxir.lowering.lanes.emitter import emitter
 from mxir.lowering.lanes.fences import barriers_that_order_memory
@@ -57,7 +57,7 @@ def lowered_type(type_: ir.Type) -> ir.Type:
     if isinstance(type_, ir.MemRefType):
         raise Error("cannot pass an array on; use the function's argument itself")
     if isinstance(type_, ir.ShapedType) and not isinstance(type_, ir.VectorType):
-        raise Error("works on untiled tensors; run mx-tile first")
+        raise Error("has a tensor with no encoding; run mx-tile or mx-choose-layouts first")
     return type_
 
 
@@ -71,6 +71,8 @@ class Converter:
     lds_bytes: dict[str, int] = field(default_factory=dict)  # by the name of the global
     written: set[int] = field(default_factory=set)  # the numbers of arguments
     memory_barriers: set[ir.Operation] = field(default_factory=set)  # they order arrays too
+    divergent: set[ir.Operation] = field(default_factory=set)
+    observations: int = 0  # prints and assertions
     matrix_instructions: int = 0
     bank_conflicts: int = 0  # the cycles that they add to one iteration of each loop
     loop_depth: int = 0
@@ -176,6 +178,15 @@ class Converter:
     def thread(self) -> Expr:
         """This lane's number in its workgroup."""
         return self.read_thread() if self.late_thread is None else self.late_thread
+
+    def is_first_holder(self, layout: Layout) -> Expr | None:
+        """Whether this lane is the first of those that hold copies of its elements, if any do."""
+        copies = sum(1 << bit for bit, basis in enumerate(layout.threads) if not any(basis))
+        return (self.thread() & copies) == 0 if copies else None
+
+    def is_divergent(self, op: ir.Operation) -> bool:
+        """Whether a scalar op's operands, or the branches around it, may differ between lanes."""
+        return op in self.divergent or (op.parent is not None and self.is_divergent(op.parent))
 
     def read_thread(self) -> Expr:
         """The same from its register, which works at any insertion point."""

@@ -1,8 +1,9 @@
-"""`arith` and `math` ops, on scalars and on each vector of a tile, and broadcasts."""
+"""`arith` and `math` ops, on scalars and on each vector of a tile, and other ops within a lane."""
 
 from __future__ import annotations
 
 import functools
+import re
 
 import numpy as np
 from mlir import ir
@@ -91,6 +92,11 @@ def _iota(converter: Converter, op: ir.Operation) -> Registers:
     )
 
 
+@lowers("mx.transpose")
+def _transpose(converter: Converter, op: ir.Operation, values: Registers) -> Registers:
+    return Registers(values.layout.transposed(), values.vectors)
+
+
 @lowers(ELEMENTWISE)
 def _elementwise(
     converter: Converter, op: ir.Operation, *operands: Registers | ir.Value
@@ -159,7 +165,9 @@ def _apply(op: ir.Operation, operands: list[ir.Value], types: list[ir.Type]) -> 
         ]
     if name != "arith.select" and any(_is_small_float(v.type) for v in (*op.operands, *op.results)):
         return [_convert_small_float(op, first).value]
-    if name.startswith("math.") and (expanded := functions.expand(name, list(map(Expr, operands)))):
+    if name.startswith("math.") and (
+        expanded := functions.expand(name, list(map(Expr, operands)), _may_approximate(op))
+    ):
         return [result.value for result in expanded]
     if _is_single(types[0]):
         # LLVM 22 never finishes selecting a masked vector<1xi8> that is widened to i64.
@@ -167,6 +175,10 @@ def _apply(op: ir.Operation, operands: list[ir.Value], types: list[ir.Type]) -> 
         copy = ops.retyped_copy(op, scalars, [scalar_type(type_) for type_ in types])
         return [splat(result, 1) for result in copy.results]
     return list(ops.retyped_copy(op, operands, types).results)
+
+
+def _may_approximate(op: ir.Operation) -> bool:
+    return re.search(r"[<,](afn|fast)\b", str(attribute_of(op, "fastmath"))) is not None
 
 
 def _is_single(type_: ir.Type) -> bool:

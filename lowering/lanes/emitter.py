@@ -57,6 +57,16 @@ class Emitter(Protocol):
     def elementary(self, function: str, x: Expr) -> Expr:
         """`exp`, `log` and their like, in f32."""
 
+    def approximate(self, function: str, x: ir.Value) -> ir.Value:
+        """The one instruction for `exp2`, `log2`, `rcp` or `rsqrt` of an f32. It flushes
+        subnormal numbers to zero."""
+
+    def uniform(self, dword: ir.Value) -> ir.Value:
+        """Tells the back end that all lanes of the wave hold the same."""
+
+    def mark_atomic(self, update: ir.Operation) -> None:
+        """Makes an `llvm.atomicrmw` atomic among the workgroups of one GPU."""
+
     def select_bytes(self, high: ir.Value, low: ir.Value, selectors: Expr | bytes) -> ir.Value:
         """Each of four selectors picks one of the eight bytes of the other two. In an `Expr`, they
         are `SELECTOR_BITS` apart."""

@@ -116,17 +116,16 @@ def _within_wave(
 
 def _from_lane(value: ir.Value, lane: Expr) -> ir.Value:
     """`value` as another lane of the wave has it."""
+    return by_dwords(value, lambda dword: emitter().from_lane(dword, lane))
+
+
+def by_dwords(value: ir.Value, move: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """Apply to a value of any width what hardware can do only to a dword."""
     bits = bits_of(value.type)
-
-    def permuted(dword: ir.Value) -> ir.Value:
-        return emitter().from_lane(dword, lane)
-
     if bits <= 32:
         dword = Expr(bitcast(value, words(bits))).cast("arith.extui", "i32")
-        return bitcast(
-            Expr(permuted(dword.value)).cast("arith.trunci", words(bits)).value, value.type
-        )
-    return bitcast(from_scalars([permuted(dword) for dword in dwords_of(value)]), value.type)
+        return bitcast(Expr(move(dword.value)).cast("arith.trunci", words(bits)).value, value.type)
+    return bitcast(from_scalars([move(dword) for dword in dwords_of(value)]), value.type)
 
 
 def _scratch_type(converter: Converter, values: Registers, wanted: Layout) -> LdsType:
@@ -162,13 +161,21 @@ _COMBINE: dict[str, Combine] = {
     "mul": Expr.__mul__,
     "min": Expr.minimum,
     "max": Expr.maximum,
+    "minnum": Expr.minnum,
+    "maxnum": Expr.maxnum,
 }
 
 
 @lowers("mx.reduce")
 def _reduce(converter: Converter, op: ir.Operation, values: Registers) -> Registers:
-    """Within each lane, then across the lanes of a wave, then across waves."""
     axis, combine = attribute_of(op, "axis"), _COMBINE[attribute_of(op, "kind")]
+    return reduced(converter, values, axis, combine, tile_type(op.results[0].type).layout)
+
+
+def reduced(
+    converter: Converter, values: Registers, axis: int, combine: Combine, wanted: Layout
+) -> Registers:
+    """Within each lane, then across the lanes of a wave, then across waves."""
     partial = _reduce_within_wave(converter, values, axis, combine)
     layout = partial.layout
     if layout.shape[axis] > 1:
@@ -178,7 +185,7 @@ def _reduce(converter: Converter, op: ir.Operation, values: Registers) -> Regist
         partial = _reduce_within_wave(
             converter, _redistribute(converter, partial, gathered), axis, combine
         )
-    return _redistribute(converter, partial, tile_type(op.results[0].type).layout)
+    return _redistribute(converter, partial, wanted)
 
 
 def _reduce_within_wave(

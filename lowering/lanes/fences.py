@@ -17,18 +17,18 @@ from mlir import ir
 from mxir.dialects import ops
 from mxir.dialects.support.bindings import walk
 
-_LOADS = ("mx.load", "mx.gather", "mx.lds_copy", "memref.load")
+_LOADS = (*ops.LOADS, "mx.lds_copy")
 
 
 def barriers_that_order_memory(function: ir.Operation) -> set[ir.Operation]:
-    events = walk(function, "mx.barrier", "mx.store", *_LOADS)
+    events = walk(function, "mx.barrier", *ops.STORES, *_LOADS)
     # The first and the last event that may run before and after each one.
     reach = {op: (place, place) for place, op in enumerate(events)}
     in_loading_loop: dict[ir.Operation, bool] = {}
     for loop in walk(function, "scf.for", "scf.while"):  # the outer ones come first
-        if inside := walk(loop, "mx.barrier", "mx.store", *_LOADS):
+        if inside := walk(loop, "mx.barrier", *ops.STORES, *_LOADS):
             reach |= dict.fromkeys(inside, (reach[inside[0]][0], reach[inside[-1]][1]))
-            only_loads = not any(op.name == "mx.store" for op in inside)
+            only_loads = not any(op.name in ops.STORES for op in inside)
             in_loading_loop |= dict.fromkeys(inside, only_loads)
 
     accessed: dict[ir.Value, range] = {}
@@ -36,7 +36,7 @@ def barriers_that_order_memory(function: ir.Operation) -> set[ir.Operation]:
     for op in events:
         if op.name != "mx.barrier":
             array, (first, last) = ops.array_of(op), reach[op]
-            for spans in (accessed, stored)[: 1 + (op.name == "mx.store")]:
+            for spans in (accessed, stored)[: 1 + (op.name in ops.STORES)]:
                 spans[array] = range(spans[array].start if array in spans else first, last + 1)
 
     def separates(place: int, earlier: range, later: range) -> bool:
@@ -51,7 +51,7 @@ def barriers_that_order_memory(function: ir.Operation) -> set[ir.Operation]:
         if in_loading_loop.get(barrier) or "half" in barrier.attributes:
             return False
         following = (events[x].name for x in range(place + 1, len(events)))
-        precedes_store = next((x for x in following if x not in _LOADS), None) == "mx.store"
+        precedes_store = next((x for x in following if x not in _LOADS), None) in ops.STORES
         sources = (accessed if precedes_store else stored).values()
         return any(separates(place, x, y) for x in sources for y in accessed.values())
 

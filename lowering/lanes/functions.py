@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from mlir import ir
 from numpy.polynomial import Chebyshev, chebyshev
 
 from mxir.dialects.attributes import element_of
@@ -17,16 +18,20 @@ from mxir.dialects.elements import F32, F64
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
 from mxir.lowering.lanes.emitter import emitter
+from mxir.lowering.lanes.registers import from_scalars, scalars_of
 
 _EXACT = "absf absi ceil copysign ctlz ctpop cttz floor fma round roundeven sqrt trunc"
 _IN_HARDWARE = "cos exp exp2 log log10 log2 sin"
 
 
-def expand(name: str, operands: Sequence[Expr]) -> list[Expr] | None:
+def expand(name: str, operands: Sequence[Expr], is_approximate: bool) -> list[Expr] | None:
     """The results of the `math` op `name`, or `None` if it needs no expansion."""
     function, element = name.removeprefix("math."), element_of(operands[0].type)
     if function in _EXACT.split():
         return None
+    if is_approximate and function in _APPROXIMATE and element != F64:
+        result = _APPROXIMATE[function](*(x.cast("arith.extf", F32) for x in operands))
+        return [result.cast("arith.truncf", element)]
     if function in _IN_ANY_FLOAT:
         return [_IN_ANY_FLOAT[function](*operands)]
     if element == F64 and function == "exp":
@@ -43,6 +48,16 @@ def _call(function: str, x: Expr, *others: Expr | float) -> Expr:
     if function in _IN_HARDWARE.split():
         return emitter().elementary(function, x)
     return x.apply(f"math.{function}", *others)
+
+
+def _instruction(function: str, x: Expr) -> Expr:
+    if not isinstance(x.type, ir.VectorType):
+        return Expr(emitter().approximate(function, x.value))
+    return Expr(from_scalars([emitter().approximate(function, y) for y in scalars_of(x.value)]))
+
+
+def _approximate_tanh(x: Expr) -> Expr:
+    return 1 - 2 * _instruction("rcp", _instruction("exp2", x * (2 / math.log(2))) + 1)
 
 
 def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -181,6 +196,16 @@ def _is_normal(x: Expr) -> Expr:
     return (_call("absf", x) >= smallest) & (_call("absf", x) < math.inf)
 
 
+# What the flag `afn` allows.
+_APPROXIMATE: dict[str, Callable[..., Expr]] = {
+    "exp": lambda x: _instruction("exp2", x * math.log2(math.e)),
+    "exp2": lambda x: _instruction("exp2", x),
+    "log": lambda x: _instruction("log2", x) * math.log(2),
+    "log10": lambda x: _instruction("log2", x) * math.log10(2),
+    "log2": lambda x: _instruction("log2", x),
+    "rsqrt": lambda x: _instruction("rsqrt", x),
+    "tanh": _approximate_tanh,
+}
 _IN_ANY_FLOAT: dict[str, Callable[..., Expr]] = {
     "clampf": lambda x, low, high: x.minimum(high).maximum(low),
     "isfinite": lambda x: _call("absf", x) < math.inf,

@@ -35,6 +35,7 @@ from mxir.dialects.signature import (
 from mxir.dialects.support.bindings import at, blocks, body, children, erase, walk
 from mxir.lowering.lanes import (  # noqa: F401 (they add rules)
     copies,
+    debugging,
     dequantize,
     dot,
     elementwise,
@@ -43,6 +44,8 @@ from mxir.lowering.lanes import (  # noqa: F401 (they add rules)
     memory,
     nvvm,
     rocdl,
+    scalars,
+    views,
 )
 from mxir.lowering.lanes.arrays import Array, argument_types
 from mxir.lowering.lanes.converter import Converter, lowered_type
@@ -86,16 +89,20 @@ def _convert_function(function: ir.Operation, target: Target) -> None:
     lowered = _declaration(function, inputs, [lowered_type(type_) for type_ in old_type.results])
     entry = lowered.regions[0].blocks.append(*inputs)
 
-    if ops.may_diverge(function):  # a transposing load needs a whole wave at one origin
+    if divergent := ops.divergent_ops(
+        function
+    ):  # a transposing load needs a whole wave at one origin
         target = replace(target, lds_transposers=(), memory_transposers=())
     waves = _wave_count(function, target)
     converter = Converter(target, waves, attribute_of(function, "sym_name"), entry)
+    converter.divergent = divergent
+    is_generated = ops.SCHEDULE in function.attributes  # so its indices follow from the sizes
     with ir.InsertionPoint(entry):
         arguments = iter(entry.arguments)
         for number, old in enumerate(body(function).arguments):
             if isinstance(old.type, ir.MemRefType):
                 converter.lowered[old] = Array.from_arguments(
-                    array_type(old.type), number, arguments
+                    array_type(old.type), number, arguments, checks_batch=not is_generated
                 )
             else:
                 converter.bind([old], [next(arguments)])

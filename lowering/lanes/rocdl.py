@@ -93,6 +93,22 @@ def elementary(function: str, x: Expr) -> Expr:
     return x.apply(f"math.{function}")
 
 
+def approximate(function: str, x: ir.Value) -> ir.Value:
+    name = {"log2": "log", "rsqrt": "rsq"}.get(function, function)
+    return llvm.call_intrinsic(x.type, f"llvm.amdgcn.{name}", [x], [], [])
+
+
+def uniform(dword: ir.Value) -> ir.Value:
+    return emit("rocdl.readfirstlane", [dword], dword.type)
+
+
+def mark_atomic(update: ir.Operation) -> None:
+    """Without these promises, LLVM makes a loop of compare-and-swap for each float."""
+    ops.set_attribute(update, "syncscope", "agent")
+    for promise in ("no_fine_grained_memory", "no_remote_memory", "ignore_denormal_mode"):
+        update.attributes[f"rocdl.{promise}"] = ir.UnitAttr.get()
+
+
 def select_bytes(high: ir.Value, low: ir.Value, selectors: Expr | bytes) -> ir.Value:
     number = int.from_bytes(selectors, "little") if isinstance(selectors, bytes) else selectors
     operands = [high, low, Expr.of(I32, number).value]

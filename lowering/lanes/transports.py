@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,6 +61,7 @@ class Transport:
     origin: Sequence[Expr]
     edges: Sequence[str]
     is_predicated: bool = False  # each load has a condition of its own, and masked lanes skip it
+    has_user_mask: bool = False
 
     @property
     def masked(self) -> list[int]:
@@ -70,7 +71,13 @@ class Transport:
     @functools.cached_property
     def is_valid(self) -> Expr | None:
         """Whether the origin lies inside the array. One below zero counts as past the end."""
-        return all_of(self.origin[axis].below(self.sizes[axis]) for axis in self.masked)
+        has_batch = self.array.has(self.batch) if self.array.checks_batch else None
+        return all_of([has_batch, *(self.origin[x].below(self.sizes[x]) for x in self.masked)])
+
+    @property
+    def gives_zeros(self) -> bool:
+        """Whether it matters what a load gives where its mask does not hold."""
+        return "zero" in self.edges or self.has_user_mask
 
     @property
     def offset_type(self) -> str:
@@ -129,7 +136,7 @@ class Transport:
         return place.wanted_if(all_of(left > 0 for left in room.values()))
 
     def load(self, type_: ir.Type, places: Iterable[Place]) -> list[ir.Value]:
-        """If an edge is "zero", gives zeros where a mask does not hold."""
+        """See `gives_zeros`."""
         raise NotImplementedError
 
     def store(self, values: Iterable[ir.Value], places: Iterable[Place]) -> None:
@@ -227,7 +234,7 @@ class Pointers(Transport):
             start = advance(corner, place.beyond) if place.beyond else corner
             address = self.address(start, place.distance_or_zero())
             value = Expr(llvm.load(type_, address, alignment=self._alignment(type_)))
-            if place.mask is not None and "zero" in self.edges:
+            if place.mask is not None and self.gives_zeros:
                 value = value.where(place.mask, zero)
             return value.value
 
@@ -240,25 +247,29 @@ class Pointers(Transport):
             start = advance(corner, place.beyond) if place.beyond else corner
             address = self.address(start, place.annotated(place.distance))
             alignment = self._alignment(type_)
-            skipped = zero.value if "zero" in self.edges else llvm.mlir_undef(type_)
+            skipped = zero.value if self.gives_zeros else llvm.mlir_undef(type_)
             return ops.when(
                 condition, lambda: [llvm.load(type_, address, alignment=alignment)], [skipped]
             )[0]
 
         # A select would wait for its load. A chip that predicates turns these branches into none.
-        if self.is_predicated or (self.target.predicates_loads and "zero" in self.edges):
+        if self.is_predicated or (self.target.predicates_loads and self.gives_zeros):
             return list(map(load_if_wanted, wanted))
         if self.is_live is None:
             return load_all()
         return ops.when(self.is_live, load_all, [zero.value] * len(wanted))
 
     def store(self, values: Iterable[ir.Value], places: Iterable[Place]) -> None:
+        for value, (address, condition) in zip(values, self.targets(places), strict=True):
+            ops.when(condition, functools.partial(self._store_one, value, address))
+
+    def targets(self, places: Iterable[Place]) -> Iterator[tuple[ir.Value, Expr]]:
+        """The address of each place of a store, and whether this lane may write there."""
         corner = self.corner()
-        for value, place in zip(values, places, strict=True):
+        for place in places:
             condition = all_of([self.is_live, place.mask])
             assert condition is not None
-            address = self.address(corner, place.distance + place.beyond)
-            ops.when(condition, functools.partial(self._store_one, value, address))
+            yield self.address(corner, place.distance + place.beyond), condition
 
     def _store_one(self, value: ir.Value, address: ir.Value) -> None:
         llvm.store(value, address, alignment=self._alignment(value.type))
@@ -268,11 +279,15 @@ class Pointers(Transport):
 
 
 def transport_for(
-    target: Target, array: Array, indices: Sequence[Expr], edges: Sequence[str]
+    target: Target,
+    array: Array,
+    indices: Sequence[Expr],
+    edges: Sequence[str],
+    is_atomic: bool = False,
 ) -> Transport:
     """For a tile that starts at `indices`, and has these `edges` along its axes."""
     rank = len(edges)
     is_clipped = rank <= 2 and array.type.is_compact and target.buffer_flags is not None
-    return (Descriptor if is_clipped else Pointers)(
+    return (Descriptor if is_clipped and not is_atomic else Pointers)(
         target, array, indices[:-rank], indices[-rank:], edges
     )

@@ -6,7 +6,7 @@ import math
 
 from mlir import ir
 
-from mxir.dialects.attributes import attribute_of
+from mxir.dialects.attributes import array_type, attribute_of
 from mxir.dialects.support.bindings import producer
 
 _ENOUGH = 1 << 8
@@ -33,6 +33,8 @@ def known_divisor(value: ir.Value, depth: int = _MAX_DEPTH) -> int:
         loop = ir.BlockArgument(value).owner.owner.operation
         is_counter = loop.name == "scf.for" and ir.BlockArgument(value).arg_number == 0
         return math.gcd(of(loop.operands[0]), of(loop.operands[2])) if is_counter else 1
+    if op.name == "memref.dim":
+        return _divisor_of_size(*op.operands)
     name = op.name.removeprefix("arith.")
     if name == "constant":
         return math.gcd(attribute_of(op, "value"), _ENOUGH)
@@ -47,3 +49,12 @@ def known_divisor(value: ir.Value, depth: int = _MAX_DEPTH) -> int:
     if name in _COMBINING:
         return math.gcd(*map(of, list(op.operands)[_COMBINING[name]]))
     return 1
+
+
+def _divisor_of_size(array: ir.Value, axis: ir.Value) -> int:
+    """What an argument promises."""
+    number = producer(axis, "arith.constant")
+    if producer(array) or not number:
+        return 1
+    type_ = array_type(array.type)
+    return type_.promises.multiple if attribute_of(number, "value") == type_.contiguous_axis else 1

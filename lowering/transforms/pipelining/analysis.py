@@ -16,11 +16,12 @@ from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of
 from mxir.dialects.support.bindings import blocks, body, children, owner, producer, walk
 
-LOADS = ("mx.load", "mx.gather", "memref.load")
+LOADS = ops.LOADS
 _PURE = (
     "mx.field",
     *("mx.guard", "memref.dim", "mx.iota", "mx.broadcast", "tensor.splat", "mx.dequantize"),
     *("mx.convert_layout", "mx.reduce", "gpu.block_id", "gpu.thread_id", "gpu.subgroup_id"),
+    *("mx.transpose", "tensor.extract", *ops.VIEWS),
 )
 _EQUAL, _NOT_EQUAL = 0, 1  # arith.cmpi's predicates
 
@@ -148,6 +149,6 @@ def _written_arrays(loop: ir.Operation) -> set[ir.Value] | None:
 def arrays_stored_in(scope: ir.Operation) -> set[ir.Value] | None:
     """`None` if a lane-level store or a call could write any array."""
     stores = walk(scope, *ops.WRITES_MEMORY)
-    if any(store.name != "mx.store" for store in stores):
+    if any(store.name not in ops.STORES for store in stores):
         return None
     return set(map(ops.array_of, stores))

@@ -15,6 +15,8 @@ RELEASES_LDS, RELEASES_MEMORY, ACQUIRES_MEMORY = 1, 2, 4  # for Site.orders
 WANTED_BYTES_OFFSET = (RESULT_SLOT + 1) * SLOT_BYTES  # in a lane
 TOUCHES_BYTES = 24
 
+UPDATES = ("add", "min", "max", "fadd", "fmin", "fmax")
+
 FORMATS = (
     *("f16", "bf16", "f32", "f64", "fp8", "bf8", "fp8fnuz", "bf8fnuz", "fp6", "bf6", "fp4"),
     *("i8", "u8", "i4", "u4", "i32"),
@@ -29,7 +31,7 @@ class Site(ctypes.Structure):
     _fields_ = (
         ("execute", c_void_p),
         *_each(c_uint32, "bytes alignment offset element_bytes pending axis"),
-        *_each(c_uint32, "room orders has_wanted_bytes"),
+        *_each(c_uint32, "room orders has_wanted_bytes update"),
         *_each(c_uint32, "a_format b_format a_selector b_selector acc_format"),
         *_each(c_uint32, "size k half is_tied clamps is_scaled"),
     )
@@ -40,7 +42,7 @@ class Region(ctypes.Structure):
 
 
 class Shadow(ctypes.Structure):
-    _fields_ = (*_each(c_uint64, "begin end"), *_each(c_void_p, "loads stores"))
+    _fields_ = (*_each(c_uint64, "begin end"), *_each(c_void_p, "loads stores atomics"))
 
 
 class Finding(ctypes.Structure):
@@ -50,6 +52,10 @@ class Finding(ctypes.Structure):
         *_each(c_int32, "site wave lane other_site"),
         ("other", c_int64),
     )
+
+
+class Printed(ctypes.Structure):
+    _fields_ = (*_each(c_uint64, "workgroup bits"), *_each(c_int32, "site position"))
 
 
 class Launch(ctypes.Structure):
@@ -65,7 +71,8 @@ class Launch(ctypes.Structure):
 
 class Worker(ctypes.Structure):
     _fields_ = (
-        *_each(c_void_p, "stacks workgroup conflict_cycles"),
+        *_each(c_void_p, "stacks workgroup conflict_cycles printed"),
+        *_each(c_uint64, "printed_count printed_room"),
         ("finding_count", c_uint32),
         ("findings", Finding * MAX_FINDINGS),
     )

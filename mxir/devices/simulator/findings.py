@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from mxir.devices.arguments import Region
 from mxir.devices.simulator import abi
-from mxir.dialects.errors import Error, Position
+from mxir.dialects.errors import Error, Position, escaped
+
+if TYPE_CHECKING:
+    from mxir.devices.simulator.library import Library
 
 
 def _race(verb: str, other_verb: str) -> str:
@@ -62,6 +69,12 @@ _MESSAGES = {
     "load-after-store": _array_race("loads", "stores to"),
     "store-after-load": _array_race("stores to", "loads"),
     "store-after-store": _array_race("stores to", "stores another value to"),
+    "atomic-across-workgroups": (
+        "workgroup {workgroup} accesses {place}, which workgroup {other_workgroup} updates "
+        "atomically at {other_site}; nothing orders the two"
+    ),
+    "atomic-across-waves": _array_race("accesses", "updates atomically"),
+    "assertion": "an assertion fails{element} in workgroup {workgroup}: {text}",
     "false-promise": (
         "{wave} loads a tile from index {other} of an axis of {address} elements, "
         'which does not keep away from its edges as "none" promises'
@@ -89,18 +102,24 @@ class SimulationError(Error):
         self.findings = tuple(findings)
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.findings))
+        return escaped("\n".join(map(str, self.findings)))
+
+
+def workgroup_at(number: int, grid: tuple[int, int, int]) -> tuple[int, int, int]:
+    return number // (grid[1] * grid[2]), number // grid[2] % grid[1], number % grid[2]
 
 
 def describe(
     raw: abi.Finding,
     kernel: str,
     grid: tuple[int, int, int],
-    positions: Sequence[Position | None],
+    library: Library,
     regions: Sequence[Region],
 ) -> Finding:
-    def workgroup(number: int) -> tuple[int, int, int]:
-        return number // (grid[1] * grid[2]), number // grid[2] % grid[1], number % grid[2]
+    positions, subject = library.positions, library.subjects[raw.site]
+    workgroup, element = functools.partial(workgroup_at, grid=grid), ""
+    if subject and subject.shape:
+        element = f" at element {np.stack(np.unravel_index(raw.address, subject.shape)).tolist()}"
 
     def distance(region: Region) -> int:
         return max(region.begin - raw.address, raw.address - region.end + 1, 0)
@@ -119,5 +138,7 @@ def describe(
         other=raw.other,
         other_site=positions[raw.other_site] or "an unknown place",
         other_workgroup=workgroup(raw.other),
+        element=element,
+        text=subject and subject.text,
     )
     return Finding(kind, kernel, positions[raw.site], message)

@@ -17,10 +17,11 @@ import mlir.dialects.llvm as llvm
 from mlir import ir
 
 from mxir.devices.simulator import abi
+from mxir.devices.simulator.arithmetic import integer, on_host
 from mxir.devices.simulator.families import FAMILIES, Family
 from mxir.devices.simulator.matrix_ops import read_matrix_op, read_mma
 from mxir.devices.simulator.operands import bytes_of, constant_in, immediate, require_form
-from mxir.dialects.annotations import PROMISED_ROOM, WANTED_BYTES
+from mxir.dialects.annotations import ASSERTED, PRINTED, PROMISED_ROOM, WANTED_BYTES, Subject
 from mxir.dialects.attributes import attribute_of, to_type
 from mxir.dialects.errors import Error, Position
 from mxir.dialects.expr import Expr, emit, scalar_type
@@ -79,11 +80,12 @@ _HARMLESS = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Site:
     handler: str  # in the runtime, without its prefix
     position: Position | None
     fields: dict[str, int] = field(default_factory=dict)
+    subject: Subject | None = None  # of a print or an assertion
 
 
 @dataclass(frozen=True)
@@ -113,17 +115,10 @@ def _offset(pointer: ir.Value, bytes_: int) -> ir.Value:
     return llvm.GEPOp(pointer.type, pointer, [], [bytes_], to_type("i8"), no_flags).result
 
 
-def _constant(type_: ir.Type, number: int) -> ir.Value:
-    value: ir.Attribute = ir.IntegerAttr.get(scalar_type(type_), number)
-    if isinstance(type_, ir.VectorType):
-        value = ir.DenseElementsAttr.get_splat(type_, value)
-    return emit("llvm.mlir.constant", [], type_, value=value)
-
-
 def _vector(type_: str, elements: Sequence[ir.Value]) -> ir.Value:
     vector = emit("llvm.mlir.zero", [], to_type(type_))
     for number, value in enumerate(elements):
-        vector = llvm.insertelement(vector, value, _constant(to_type("i32"), number))
+        vector = llvm.insertelement(vector, value, integer(to_type("i32"), number))
     return vector
 
 
@@ -135,7 +130,7 @@ def _widen_pair(op: ir.Operation, wide: str, narrow: str) -> ir.Value:
     i32, (codes, scale) = to_type("i32"), op.operands
     pair = attribute_of(op, "srcSelIndex" if narrow == "fp4" else "srcLoHiSel")
     numbers = (int(pair), abi.FORMATS.index(narrow), abi.FORMATS.index(wide))
-    operands = [codes, llvm.bitcast(i32, scale), *(_constant(i32, n) for n in numbers)]
+    operands = [codes, llvm.bitcast(i32, scale), *(integer(i32, n) for n in numbers)]
     return llvm.bitcast(op.results[0].type, _call("mxsim_widen_pair", operands))
 
 
@@ -144,30 +139,7 @@ def _lop3(op: ir.Operation) -> ir.Value:
     table = re.fullmatch(r"lop3\.b32 \$0, \$1, \$2, \$3, (0x[0-9A-Fa-f]{1,2}|[1-9]\d?\d?);", text)
     if not table or [x.type for x in (*op.results, *op.operands)] != [i32] * 4:
         raise Error("is not known to the simulator, except as one lop3.b32")
-    return _call("mxsim_lop3", [*op.operands, _constant(i32, int(table[1], 0))])
-
-
-def _dot2(x: ir.Value, y: ir.Value, total: ir.Value) -> ir.Value:
-    """`v_dot2_f32_f16`. The products are exact in f32."""
-    products = llvm.fmul(*(llvm.fpext(to_type("vector<2xf32>"), pair) for pair in (x, y)))
-    first, second = (llvm.extractelement(products, _constant(to_type("i32"), i)) for i in (0, 1))
-    return llvm.fadd(llvm.fadd(first, second), total)
-
-
-def _bf16_dot2(x: ir.Value, y: ir.Value, total: ir.Value) -> ir.Value:
-    """`v_dot2_f32_bf16`. It flushes subnormal operands and results, as RDNA3 is known to."""
-    i32, f32, f64 = map(to_type, ("i32", "f32", "f64"))
-
-    def flushed(number: ir.Value) -> ir.Value:
-        exponent = llvm.and_(llvm.bitcast(i32, number), _constant(i32, 0x7F800000))
-        is_tiny = llvm.icmp(llvm.ICmpPredicate.eq, exponent, _constant(i32, 0))
-        return llvm.select(is_tiny, emit("llvm.mlir.zero", [], f32), number)
-
-    exact = llvm.fpext(f64, flushed(total))
-    for half in (0, 1):
-        factors = (llvm.fpext(f32, llvm.extractelement(v, _constant(i32, half))) for v in (x, y))
-        exact = llvm.fadd(exact, llvm.fmul(*(llvm.fpext(f64, flushed(v)) for v in factors)))
-    return flushed(llvm.fptrunc(f32, exact))
+    return _call("mxsim_lop3", [*op.operands, integer(i32, int(table[1], 0))])
 
 
 def _orders_of(fence: ir.Operation) -> int:
@@ -258,12 +230,16 @@ class _Rewriter:
             return None
         if PROMISED_ROOM in op.attributes:
             return self._promise(op)
+        if PRINTED in op.attributes or ASSERTED in op.attributes:
+            return self._observe(op)
         if name == "llvm.intr.expect" and WANTED_BYTES in op.attributes:
             return None  # its load will look for it
         if name in _HINTS:
             return operands[: len(op.results)]
         if name in ("llvm.load", "llvm.store"):
             return self._access(op)
+        if name == "llvm.atomicrmw":
+            return self._atomic(op)
         if name in ("rocdl.raw.ptr.buffer.load", "rocdl.raw.ptr.buffer.store"):
             size = bytes_of((*op.results, *operands)[0].type)
             handler = "buffer_" + name.rpartition(".")[2]
@@ -284,10 +260,8 @@ class _Rewriter:
             return self._wait(op, "permute", operands)
         if name == "llvm.amdgcn.perm":
             return [_call("mxsim_select_bytes", operands)]
-        if name == "llvm.amdgcn.fdot2":
-            return [_dot2(*operands[:3])]
-        if name == "llvm.amdgcn.fdot2.f32.bf16":
-            return [_bf16_dot2(*operands[:3])]
+        if result := on_host(name, operands):
+            return [result]
         if name == "rocdl.readfirstlane":
             self._retype_descriptor(op.results[0])
             return self._wait(op, "first_lane", operands)
@@ -300,7 +274,7 @@ class _Rewriter:
         self._require(name)
         if op.name == "llvm.inline_asm":
             if attribute_of(op, "asm_string") == _COPY_UNLESS and len(operands) == 3:
-                sizes = (_constant(to_type("i32"), size) for size in (0, 16))
+                sizes = (integer(to_type("i32"), size) for size in (0, 16))
                 operands[2] = llvm.select(operands[2], *sizes)
                 return self._wait(op, "global_copy", operands, bytes=16, alignment=16)
             return [_lop3(op)]
@@ -335,7 +309,7 @@ class _Rewriter:
             return self._wait(op, "wait_for_copies", pending=attribute_of(op, "n"))
         if name == "cp.async.shared.global":
             size = attribute_of(op, "size")
-            operands = [*operands, _constant(to_type("i32"), size)][:3]
+            operands = [*operands, integer(to_type("i32"), size)][:3]
             return self._wait(op, "global_copy", operands, bytes=size, alignment=size)
         if name == "mma.sync":
             fields, pairs = read_mma(op), [llvm.bitcast(to_type("i32"), x) for x in operands]
@@ -375,7 +349,7 @@ class _Rewriter:
             fields["has_wanted_bytes"] = True
         for slot, operand in enumerate(operands):
             llvm.store(operand, _offset(self.lane, slot * abi.SLOT_BYTES), alignment=abi.SLOT_BYTES)
-        site = _constant(to_type("i32"), len(self.sites))
+        site = integer(to_type("i32"), len(self.sites))
         llvm.CallOp(None, [self.lane, site], [], [], callee="mxsim_wait")
         self.sites.append(Site(handler, position_of(op.location), fields))
         result = _offset(self.lane, abi.RESULT_SLOT * abi.SLOT_BYTES)
@@ -391,6 +365,28 @@ class _Rewriter:
             raise Error(f"has {PROMISED_ROOM}, which needs a number and a call on two i32")
         self._wait(op, "promise", operands, room=room)
         return operands[:1]
+
+    def _observe(self, op: ir.Operation) -> list[ir.Value]:
+        name, handler = (PRINTED, "print") if PRINTED in op.attributes else (ASSERTED, "assert")
+        fields, operands = attribute_of(op, name), list(op.operands)
+        types = [value.type for value in (*op.results, *operands)]
+        if not isinstance(fields, dict) or types != [to_type("i64")] * 3:
+            raise Error(f"has {name}, which needs a dictionary and a call on two i64")
+        self._wait(op, handler, operands)
+        self.sites[-1].subject = Subject.from_fields(fields)
+        return operands[:1]
+
+    def _atomic(self, op: ir.Operation) -> list[ir.Value]:
+        pointer, value = op.operands
+        kind, size = llvm.AtomicBinOp(attribute_of(op, "bin_op")).name, bytes_of(value.type)
+        is_known = str(value.type) in ("i32", "i64", "f32", "f64") and kind in abi.UPDATES
+        if not is_known or pointer.type != to_type(_GLOBAL):
+            raise Error(
+                f"is known to the simulator only as {', '.join(abi.UPDATES)} of 32 or 64 bits, "
+                f"through {_GLOBAL}"
+            )
+        fields = {"bytes": size, "alignment": size, "update": abi.UPDATES.index(kind)}
+        return self._wait(op, "global_atomic", [pointer, value], **fields)
 
     def _access(self, op: ir.Operation) -> list[ir.Value]:
         operands, pointer = list(op.operands), op.operands[-1].type
@@ -439,18 +435,18 @@ class _Rewriter:
             self.lds_bytes = self._lds_addresses[name] + int(shape[1])
             if self.lds_bytes > self.family.lds_kib * 1024:
                 raise Error(f"lies past the {self.family.lds_kib * 1024} bytes of LDS")
-        return llvm.inttoptr(to_type(_LDS), _constant(to_type("i64"), self._lds_addresses[name]))
+        return llvm.inttoptr(to_type(_LDS), integer(to_type("i64"), self._lds_addresses[name]))
 
     @staticmethod
     def _harmless_divisor(name: str, dividend: ir.Value, divisor: ir.Value) -> ir.Value:
         """A GPU gives some number where the host would trap: for zero, and for the lowest by -1."""
 
         def equals(value: ir.Value, number: int) -> ir.Value:
-            return llvm.icmp(llvm.ICmpPredicate.eq, value, _constant(value.type, number))
+            return llvm.icmp(llvm.ICmpPredicate.eq, value, integer(value.type, number))
 
         divisor, dividend = llvm.freeze(divisor), llvm.freeze(dividend)
         traps = equals(divisor, 0)
         if name.startswith("llvm.s"):
             lowest = -(1 << ir.IntegerType(scalar_type(divisor.type)).width - 1)
             traps = llvm.or_(traps, llvm.and_(equals(divisor, -1), equals(dividend, lowest)))
-        return llvm.select(traps, _constant(divisor.type, 1), divisor)
+        return llvm.select(traps, integer(divisor.type, 1), divisor)

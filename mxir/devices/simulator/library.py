@@ -84,6 +84,8 @@ class Library:
             *(abi.Site(address(f"mxsim_{site.handler}"), **site.fields) for site in host.sites)
         )
         self.positions = [site.position for site in host.sites]
+        self.subjects = [site.subject for site in host.sites]
+        self.handlers = {site.handler for site in host.sites}
         self.lds_bytes = host.lds_bytes
         stores = (x.fields for x in host.sites if x.handler in ("global_store", "buffer_store"))
         # Each store covers whole granules of this size, even if a descriptor clips it.

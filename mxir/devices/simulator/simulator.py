@@ -14,7 +14,7 @@ import numpy as np
 from mxir.compiler.kernel import Kernel
 from mxir.devices.arguments import Arguments, Region, address_of
 from mxir.devices.pages import blank_pages
-from mxir.devices.simulator import abi
+from mxir.devices.simulator import abi, printing
 from mxir.devices.simulator.findings import Finding, SimulationError, describe
 from mxir.dialects.errors import Error, Position
 from mxir.dialects.support.forking import fork_safe_lock
@@ -28,6 +28,8 @@ _SYMPTOMS = {
     "read-after-write": ("never-written",),
     "read-before-wait": ("never-written", "read-after-write"),
     "write-before-wait": ("write-after-write",),
+    "atomic-across-waves": ("store-after-store",),
+    "atomic-across-workgroups": ("store-after-store",),
 }
 
 
@@ -67,7 +69,7 @@ class Simulator:
         regions = (abi.Region * len(arguments.regions))(
             *(abi.Region(x.begin, x.end, x.is_written) for x in arguments.regions)
         )
-        shadows = _Shadows(arguments.regions if self._check else (), library.granule_bytes)
+        shadows = _Shadows(arguments.regions if self._check else (), library)
         launch = abi.Launch(
             kernel=library.entry,
             arguments=address_of(packed),
@@ -90,6 +92,10 @@ class Simulator:
         workers = [_Worker(library, waves) for _ in range(threads)]
         _run_interruptibly(library, launch, workers)
 
+        if total := sum(worker.state.printed_count for worker in workers):
+            elements = np.concatenate([worker.printed for worker in workers])
+            for line in printing.lines(elements, total, library, grid):
+                print(line)
         with self._lock:
             for worker in workers:
                 for site in np.flatnonzero(worker.conflict_cycles):
@@ -99,7 +105,7 @@ class Simulator:
         raw = [f for w in workers for f in w.state.findings[: w.state.finding_count]]
         findings: dict[tuple[str, Position | None], Finding] = {}
         for found in sorted(raw, key=lambda found: found.workgroup):
-            finding = describe(found, kernel.name, grid, library.positions, arguments.regions)
+            finding = describe(found, kernel.name, grid, library, arguments.regions)
             findings.setdefault((finding.kind, finding.position), finding)
         for kind, position in list(findings):
             for symptom in _SYMPTOMS.get(kind, ()):
@@ -116,9 +122,10 @@ class Simulator:
 
 
 class _Shadows:
-    """Who has loaded and stored what. Written arrays that overlap share their records."""
+    """Who has loaded, stored and updated what. Written arrays that overlap share their records."""
 
-    def __init__(self, regions: Sequence[Region], granule_bytes: int) -> None:
+    def __init__(self, regions: Sequence[Region], library: Library) -> None:
+        granule_bytes, kinds = library.granule_bytes, 2 + ("global_atomic" in library.handlers)
         spans: list[tuple[int, int]] = []
         for begin, end in sorted((x.begin, x.end) for x in regions if x.is_written):
             if spans and begin < spans[-1][1]:
@@ -127,7 +134,7 @@ class _Shadows:
                 spans.append((begin, end))
         # A span may start and end within a granule.
         sizes = (((end - begin) // granule_bytes + 2) * abi.TOUCHES_BYTES for begin, end in spans)
-        self._pages = [(blank_pages(size), blank_pages(size)) for size in sizes]
+        self._pages = [[blank_pages(size) for _ in range(kinds)] for size in sizes]
         self.table = (abi.Shadow * len(spans))(
             *(
                 abi.Shadow(*span, *map(address_of, pages))
@@ -141,9 +148,14 @@ class _Worker:
         self._stacks = blank_pages(waves * library.family.wave_size * library.stack_bytes)
         self._workgroup = blank_pages(library.workgroup_bytes)
         self.conflict_cycles = np.zeros(len(library.sites), np.uint64)
-        self.state = abi.Worker(
-            address_of(self._stacks), address_of(self._workgroup), address_of(self.conflict_cycles)
-        )
+        room = printing.MAX_ELEMENTS if "print" in library.handlers else 0
+        self._printed = np.empty(room, abi.Printed)
+        arrays = self._stacks, self._workgroup, self.conflict_cycles, self._printed
+        self.state = abi.Worker(*map(address_of, arrays), printed_room=room)
+
+    @property
+    def printed(self) -> np.ndarray:
+        return self._printed[: self.state.printed_count]
 
 
 def _run_interruptibly(library: Library, launch: abi.Launch, workers: list[_Worker]) -> None:

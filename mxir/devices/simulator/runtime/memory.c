@@ -2,7 +2,7 @@
 #include "simulator.h"
 
 EXPORT handler mxsim_global_load, mxsim_global_store, mxsim_buffer_load, mxsim_buffer_store,
-    mxsim_lds_load, mxsim_lds_store, mxsim_buffer_copy, mxsim_global_copy;
+    mxsim_lds_load, mxsim_lds_store, mxsim_buffer_copy, mxsim_global_copy, mxsim_global_atomic;
 
 // The instrumented kernel builds this in place of the hardware's 128 bits.
 struct descriptor {
@@ -33,10 +33,52 @@ static uint32_t wanted_bytes(const struct wave *wave, const struct site *site, u
   return least(wanted, site->bytes);
 }
 
+union number {
+  uint64_t bits;
+  int32_t i32;
+  int64_t i64;
+  float f32;
+  double f64;
+};
+
+// A NaN gives way to a number. Integers wrap round.
+static union number updated(const struct site *site, union number old, union number x) {
+  bool is_wide = site->bytes == 8, is_less;
+  if (site->update == ADD)
+    return (union number){old.bits + x.bits};
+  if (site->update == FADD)
+    return is_wide ? (union number){.f64 = old.f64 + x.f64} : (union number){.f32 = old.f32 + x.f32};
+  if (site->update == MIN || site->update == MAX) {
+    is_less = is_wide ? x.i64 < old.i64 : x.i32 < old.i32;
+  } else {
+    double before = is_wide ? old.f64 : old.f32, given = is_wide ? x.f64 : x.f32;
+    if (before != before || given != given)
+      return before != before ? x : old;
+    is_less = given < before;
+  }
+  return is_less == (site->update == MIN || site->update == FMIN) ? x : old;
+}
+
+// `data` holds the operand, and gets what the array held. Other threads run other workgroups.
+static void update_atomically(const struct site *site, void *address, uint8_t *data) {
+  union number x = {0}, old = {0};
+  copy_bytes(&x, data, site->bytes);
+  if (site->bytes == 8)
+    while (!__atomic_compare_exchange_n((int64_t *)address, &old.i64, updated(site, old, x).i64,
+                                        false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+      ;
+  else
+    while (!__atomic_compare_exchange_n((int32_t *)address, &old.i32, updated(site, old, x).i32,
+                                        false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+      ;
+  copy_bytes(data, &old, site->bytes);
+}
+
 static void access_array(struct workgroup *group, struct wave *wave, const struct site *site,
                          uint32_t lane, uint64_t address, uint8_t *data, uint32_t bytes,
-                         bool is_store) {
+                         enum access access) {
   const struct launch *launch = group->launch;
+  bool is_store = access != LOAD;
   uint32_t wanted = least(wanted_bytes(wave, site, lane), bytes);
   struct finding finding = {.kind = is_store ? "store-outside" : "load-outside",
                             .lane = lane, .address = address, .other = bytes};
@@ -53,7 +95,9 @@ static void access_array(struct workgroup *group, struct wave *wave, const struc
       finding.kind = "misaligned", finding.other = site->alignment;
     } else {
       if (launch->shadow_count)
-        check_array_access(group, wave, lane, address, is_store ? data : NULL, wanted);
+        check_array_access(group, wave, lane, address, access, data, wanted);
+      if (access == ATOMIC)
+        return update_atomically(site, (void *)address, data);
       return is_store ? move((void *)address, data, bytes) : move(data, (const void *)address, bytes);
     }
   }
@@ -63,7 +107,7 @@ static void access_array(struct workgroup *group, struct wave *wave, const struc
 void mxsim_global_load(struct workgroup *group, struct wave *wave, const struct site *site) {
   FOR_ACTIVE_LANES(wave, lane)
   access_array(group, wave, site, lane, OPERAND(uint64_t, wave, lane, 0),
-               &RESULT(uint8_t, wave, lane), site->bytes, false);
+               &RESULT(uint8_t, wave, lane), site->bytes, LOAD);
   wave->batches += FAMILY != SM_90;
   if (site->element_bytes)
     transpose(group, wave, site);
@@ -72,7 +116,16 @@ void mxsim_global_load(struct workgroup *group, struct wave *wave, const struct 
 void mxsim_global_store(struct workgroup *group, struct wave *wave, const struct site *site) {
   FOR_ACTIVE_LANES(wave, lane)
   access_array(group, wave, site, lane, OPERAND(uint64_t, wave, lane, 1),
-               &OPERAND(uint8_t, wave, lane, 0), site->bytes, true);
+               &OPERAND(uint8_t, wave, lane, 0), site->bytes, STORE);
+  wave->batches += FAMILY != SM_90;
+}
+
+void mxsim_global_atomic(struct workgroup *group, struct wave *wave, const struct site *site) {
+  FOR_ACTIVE_LANES(wave, lane) {
+    uint8_t *data = &RESULT(uint8_t, wave, lane);
+    copy_bytes(data, &OPERAND(uint8_t, wave, lane, 1), site->bytes);
+    access_array(group, wave, site, lane, OPERAND(uint64_t, wave, lane, 0), data, site->bytes, ATOMIC);
+  }
   wave->batches += FAMILY != SM_90;
 }
 
@@ -119,7 +172,8 @@ static void access_buffer(struct workgroup *group, struct wave *wave, const stru
     if (!is_store)
       __builtin_memset(data, 0, SLOT_BYTES);
     if (bytes)
-      access_array(group, wave, site, lane, buffer->base + offset, data, bytes, is_store);
+      access_array(group, wave, site, lane, buffer->base + offset, data, bytes,
+                   is_store ? STORE : LOAD);
   }
 }
 
@@ -179,7 +233,7 @@ void mxsim_global_copy(struct workgroup *group, struct wave *wave, const struct 
     if (bytes > site->bytes)
       fail(group, wave, (struct finding){"oversized-copy", .lane = lane, .other = bytes});
     else if (bytes)
-      access_array(group, wave, site, lane, source, data, bytes, false);
+      access_array(group, wave, site, lane, source, data, bytes, LOAD);
     if (!fits_lds(group, wave, site, lane, addresses[lane] = OPERAND(uint32_t, wave, lane, 0)))
       return;
   }

@@ -2,6 +2,7 @@
 // and orders the accesses that their waves had finished before it: stores by a release fence, and
 // loads also by a later store to LDS, which is how a tile's loads are used. To see another wave's
 // store, a load also needs an acquire fence after the barrier, as its cache may be stale.
+// An atomic counts as a store, but two atomics never race.
 //
 // Every store of the kernel covers whole granules, so a record for each granule is exact.
 #include "simulator.h"
@@ -9,6 +10,8 @@
 static const char LOAD_AFTER_STORE[] = "load-after-store", STORE_AFTER_LOAD[] = "store-after-load";
 static const char STORE_AFTER_STORE[] = "store-after-store";
 static const char SHARED_LOAD[] = "load-across-workgroups";
+static const char ATOMIC_OF_WORKGROUP[] = "atomic-across-workgroups";
+static const char ATOMIC_OF_WAVE[] = "atomic-across-waves";
 
 // An access to one granule.
 struct touch {
@@ -61,11 +64,46 @@ static void race_of_waves(struct touch touch, int32_t site, uint32_t waves, cons
   record(touch.group, finding);
 }
 
+// Records one of the accesses that many workgroups may make.
+INLINE void share(struct touches *past, struct touch touch, uint32_t ordered) {
+  uint32_t first = claim(past, touch).workgroup;
+  if (!first || first == touch.group->number + 1)
+    remember_touch(past, touch, ordered);
+}
+
+// One more than the number of another workgroup that has touched the granule, or 0.
+INLINE uint32_t stranger_in(const struct touches *past, struct toucher first, struct touch touch) {
+  return first.workgroup == touch.group->number + 1
+             ? __atomic_load_n(&past->second_workgroup, __ATOMIC_SEQ_CST)
+             : first.workgroup;
+}
+
+// An atomic against `past` loads or stores, or one of those against past atomics. The finding is
+// at the access that is not atomic.
+static void check_mixed(struct touch touch, const struct touches *past, uint32_t ordered,
+                        bool is_atomic) {
+  struct toucher first = first_of(past);
+  uint32_t stranger = stranger_in(past, first, touch);
+  uint32_t waves = first.workgroup ? rivals(past, touch, ordered) : 0;
+  if (!stranger && !waves)
+    return;
+  struct party {
+    uint64_t workgroup;
+    int32_t wave, site;
+  } own = {touch.group->number, touch.wave->number, touch.wave->site},
+    other = {stranger ? stranger - 1 : own.workgroup, stranger ? 0 : __builtin_ctz(waves), first.site},
+    plain = is_atomic ? other : own, atomic = is_atomic ? own : other;
+  record_for(touch.group, plain.workgroup,
+             (struct finding){stranger ? ATOMIC_OF_WORKGROUP : ATOMIC_OF_WAVE,
+                              .address = touch.address, .site = plain.site, .wave = plain.wave,
+                              .other_site = atomic.site,
+                              .other = stranger ? atomic.workgroup : atomic.wave});
+}
+
 INLINE void check_load(struct touch touch, struct touches *loads, const struct touches *stores) {
   struct workgroup *group = touch.group;
-  uint32_t me = group->number + 1, loader = claim(loads, touch).workgroup, waves;
-  if (!loader || loader == me)
-    remember_touch(loads, touch, group->ordered_loads);
+  uint32_t me = group->number + 1, waves;
+  share(loads, touch, group->ordered_loads);
   struct toucher storer = first_of(stores);
   if (storer.workgroup && storer.workgroup != me)
     note(group, touch.wave,
@@ -92,9 +130,7 @@ INLINE void check_store(struct touch touch, const struct touches *loads, struct 
   remember_touch(stores, touch, group->ordered_stores);
 
   struct toucher loader = first_of(loads);
-  uint32_t stranger = loader.workgroup == me
-                          ? __atomic_load_n(&loads->second_workgroup, __ATOMIC_SEQ_CST)
-                          : loader.workgroup;
+  uint32_t stranger = stranger_in(loads, loader, touch);
   if (stranger)
     record_for(group, stranger - 1, (struct finding){SHARED_LOAD, .address = touch.address,
                                                      .site = loader.site, .other = group->number,
@@ -104,10 +140,10 @@ INLINE void check_store(struct touch touch, const struct touches *loads, struct 
 }
 
 void check_array_access(struct workgroup *group, struct wave *wave, uint32_t lane, uint64_t address,
-                        const uint8_t *stored, uint32_t bytes) {
+                        enum access access, const uint8_t *stored, uint32_t bytes) {
   const struct launch *launch = group->launch;
   uint32_t bits = launch->granule_bits;
-  uint32_t *unfinished = stored ? &wave->unfinished_store : &wave->unfinished_load;
+  uint32_t *unfinished = access == LOAD ? &wave->unfinished_load : &wave->unfinished_store;
   for (uint32_t i = 0; i < launch->shadow_count; i++) {
     const struct shadow *shadow = &launch->shadows[i];
     uint64_t begin = address > shadow->begin ? address : shadow->begin;
@@ -118,11 +154,20 @@ void check_array_access(struct workgroup *group, struct wave *wave, uint32_t lan
     for (uint64_t granule = begin >> bits; granule << bits < end; granule++) {
       struct touch touch = {group, wave, lane, granule << bits};
       uint64_t place = granule - (shadow->begin >> bits);
-      if (stored)
-        check_store(touch, &shadow->loads[place], &shadow->stores[place],
-                    stored + (touch.address - address), 1 << bits);
+      struct touches *loads = &shadow->loads[place], *stores = &shadow->stores[place];
+      if (access == ATOMIC) {
+        share(&shadow->atomics[place], touch, group->ordered_stores);
+        check_mixed(touch, loads, group->ordered_loads, true);
+        check_mixed(touch, stores, group->ordered_stores, true);
+        continue;
+      }
+      if (access == STORE)
+        check_store(touch, loads, stores, stored + (touch.address - address), 1 << bits);
       else
-        check_load(touch, &shadow->loads[place], &shadow->stores[place]);
+        check_load(touch, loads, stores);
+      if (shadow->atomics)
+        check_mixed(touch, &shadow->atomics[place],
+                    access == STORE ? group->ordered_stores : wave->acquired_stores, false);
     }
   }
 }

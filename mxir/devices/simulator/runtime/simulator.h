@@ -17,6 +17,8 @@
 enum { MAX_WAVES = 32, SLOT_BYTES = 64, RESULT_SLOT = 3, MAX_FINDINGS = 64 };
 enum stop { FAILED = 1, INTERRUPTED = 2 };
 enum order { RELEASES_LDS = 1, RELEASES_MEMORY = 2, ACQUIRES_MEMORY = 4 };
+enum access { LOAD, STORE, ATOMIC };
+enum update { ADD, MIN, MAX, FADD, FMIN, FMAX };
 enum family { RDNA3, RDNA4, GFX942, GFX950, GFX1250, SM_90 };
 enum format {
   F16, BF16, F32, F64, E4M3, E5M2, E4M3_FNUZ, E5M2_FNUZ, E2M3, E3M2, E2M1, I8, U8, I4, U4, I32,
@@ -39,6 +41,7 @@ struct site {
   uint32_t room;             // that a promise needs, in elements
   uint32_t orders;           // of a fence, a set of `enum order`
   uint32_t has_wanted_bytes; // whether a load's lanes say how much of it matters
+  uint32_t update;           // of an atomic, an `enum update`
   // Of a matrix instruction. The pairs are for A and B.
   uint32_t formats[2], selectors[2], acc_format, size, k, half, is_tied, clamps, is_scaled;
 };
@@ -48,7 +51,7 @@ struct region {
   uint64_t is_written;
 };
 
-// The loads, or the stores, of one granule of memory. See races.c.
+// The loads, the stores or the atomics of one granule of memory. See races.c.
 struct touches {
   _Alignas(8) struct toucher {
     uint32_t workgroup; // one more than its number
@@ -62,6 +65,7 @@ struct touches {
 struct shadow {
   uint64_t begin, end;
   struct touches *loads, *stores;
+  struct touches *atomics; // null if the kernel has none
 };
 
 struct finding {
@@ -70,6 +74,12 @@ struct finding {
   int32_t site, wave, lane;
   int32_t other_site;
   int64_t other; // a wave, a lane or a workgroup, as the kind has it
+};
+
+// One element that a kernel prints.
+struct printed {
+  uint64_t workgroup, bits;
+  int32_t site, position;
 };
 
 struct launch {
@@ -91,6 +101,8 @@ struct worker {
   uint8_t *stacks;
   void *workgroup;           // mxsim_workgroup_bytes of zeros
   uint64_t *conflict_cycles; // for each site
+  struct printed *printed;
+  uint64_t printed_count, printed_room; // the count goes on past the room
   uint32_t finding_count;
   struct finding findings[MAX_FINDINGS];
 };
@@ -208,8 +220,8 @@ void check_landing(struct workgroup *, struct wave *, const struct copy *);
 void check_lds_access(struct workgroup *, struct wave *, const struct site *, bool is_store);
 void check_barrier(struct workgroup *);
 void check_array_access(struct workgroup *, struct wave *, uint32_t lane, uint64_t address,
-                        const uint8_t *stored, uint32_t bytes); // `stored` is null for a load
-void order_array_accesses(struct workgroup *);                  // at a barrier
+                        enum access, const uint8_t *stored, uint32_t bytes);
+void order_array_accesses(struct workgroup *); // at a barrier
 uint32_t conflict_cycles(const struct wave *, uint32_t bytes, bool is_store);
 
 void start_fiber(struct lane *, uint8_t *stack_top, void (*entry)(struct lane *));
