@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from mxir.devices.arguments import address_of, overlaps, require_aligned
+from mxir.devices.arguments import address_of, overlaps, overlaps_itself, require_aligned
 from mxir.devices.memory import new_array, plain
 from mxir.dialects.errors import Error
 from mxir.dialects.types import MAX_SIZE
@@ -309,9 +309,7 @@ def _check_out(operands: Operands) -> None:
     require_aligned("out", d)
     if not d.flags.writeable:
         raise Error("out is read-only")
-    # If two elements meet, so do two that agree up to some axis, with one of them first along it.
-    inner = (d[(0,) * axis] for axis in range(d.ndim if d.size else 0))
-    if any(overlaps(part[:1], part[1:]) for part in inner):
+    if overlaps_itself(d):
         raise Error(f"out overlaps itself: its shape is {d.shape} and its strides are {d.strides}")
     for name, array in operands.inputs().items():
         if overlaps(d, array) and not (name == "c" and _is_same_view(array, d)):
