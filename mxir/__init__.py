@@ -28,11 +28,11 @@ if TYPE_CHECKING:
     from mxir.formats.nbits import NBitsTensor
     from mxir.formats.nf4 import Nf4Tensor
     from mxir.formats.nvfp4 import Nvfp4Tensor
-    from mxir.formats.quantisers import quantize
     from mxir.formats.scaled import ScaledTensor
     from mxir.lowering.gemm.schedule import Schedule
     from mxir.lowering.pipeline import Pipeline, default_pipeline
     from mxir.ops.gemm.plans import Plan, gemm, plan
+    from mxir.ops.quantize.calls import quantize
     from mxir.runtime.in_use import use_export
     from mxir.runtime.kernels import launch
 
@@ -85,7 +85,7 @@ _HOMES = {
     "formats.nbits": ("NBitsTensor",),
     "formats.nf4": ("Nf4Tensor",),
     "formats.nvfp4": ("Nvfp4Tensor",),
-    "formats.quantisers": ("quantize",),
+    "ops.quantize.calls": ("quantize",),
     "formats.scaled": ("ScaledTensor",),
     "ops.gemm.plans": ("Plan", "gemm", "plan"),
     "lowering.pipeline": ("Pipeline", "default_pipeline"),

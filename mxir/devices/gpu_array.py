@@ -41,12 +41,12 @@ class GpuArray(OwnArray):
         return array, array._memory
 
     @classmethod
-    def _of(cls, view: GpuView) -> GpuArray:
+    def _of(cls, view: GpuView, stream: int = 0) -> GpuArray:
         """A part of another array, which it keeps allocated."""
         strides = tuple(stride // view.itemsize for stride in view.strides)
         layout = view.gpu, view.dtype, view.shape, strides, view.flags.writeable
         array = cls.__new__(cls)
-        array._memory, array._stream = Memory(address_of(view), layout, view.memory.owner), 0
+        array._memory, array._stream = Memory(address_of(view), layout, view.memory.owner), stream
         return array
 
     def _free(self) -> None:

@@ -16,9 +16,6 @@ from mxir.formats.packing import Array, pack
 
 _CHUNK = 1 << 20  # elements at a time, which keeps the temporaries small
 
-LEAST_SCALE = np.float32(2.0**-126)
-"""Of a `ScaledTensor` that mxir quantises. It is normal, so no chip flushes it to zero."""
-
 
 def require_fixed_blocks(row: Format, block_size: int | None, symmetric: bool) -> None:
     if block_size not in (None, row.block) or not symmetric:
@@ -72,6 +69,13 @@ def largest_code(code: Element) -> float:
     return 127 if code == I8 else float(ml_dtypes.finfo(code.dtype).max)
 
 
+def scale_range(code: Element) -> tuple[float, float]:
+    """Scales are normal, so that no chip flushes them, and take no code past the range of f32."""
+    limits = np.finfo(np.float32)
+    most = np.nextafter(limits.max / np.float32(largest_code(code)), np.float32(0))
+    return float(limits.tiny), float(most)
+
+
 def scaled_codes(
     values: Array, code: Element, block: tuple[int, int] | None
 ) -> tuple[Array, Array]:
@@ -89,8 +93,8 @@ def scaled_codes(
             if k:
                 amax = np.maximum.reduceat(np.abs(x), np.arange(0, k, width), 1)
             amax = np.maximum.reduceat(amax, np.arange(0, len(x), height), 0)
-            own = np.maximum(amax / largest, LEAST_SCALE)
-            own = np.where(np.isfinite(own), own, np.float32(np.nan))
+            own = np.clip(amax / largest, *scale_range(code))
+            own = np.where(np.isfinite(amax), own, np.float32(np.nan))
             x = x / own[np.ix_(np.arange(len(x)) // height, np.arange(k) // width)]
             x = np.clip(np.nan_to_num(x), -largest, largest)
         codes[chosen] = np.rint(x) if code == I8 else x

@@ -63,3 +63,12 @@ def test_bad_indices(rng):
     ):
         with pytest.raises(mxir.Error, match=message):
             w[index]
+
+
+@pytest.mark.slow
+def test_repeated_calls_on_a_gpu_tell_experts_apart(rng, hip):
+    w, x = mxir.quantize(random(rng, (3, 16, 64), "f2"), "int4"), random(rng, (1, 64), "f2")
+    on_gpu, given = w.to("hip"), mxir.GpuArray(x)
+    for expert in (0, 1, 2, 1):
+        y = mxir.gemm(given, on_gpu[expert].T, out_dtype="f32").numpy()
+        np.testing.assert_allclose(y, x.astype(float) @ w.dequantize()[expert].T, atol=1e-4)

@@ -1,0 +1,1 @@
+"""`mxir.quantize`, with the kernel that quantises activations on a GPU."""
