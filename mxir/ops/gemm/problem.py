@@ -147,7 +147,7 @@ class Problem:
             return 0 if is_byte else (b.block or MAX_BLOCK) * b.code.bits
         has_float_zero_points = isinstance(zero_points, ArrayType) and zero_points.element.is_float
         is_integer = b.code.is_unsigned and not has_float_zero_points
-        return b.block * b.code.bits if is_integer or b.has_mx_scales else 0
+        return b.block * b.code.bits if is_integer or not b.code.is_unsigned else 0
 
     @property
     def _unaligned(self) -> str:
@@ -166,7 +166,9 @@ class Problem:
         if not _has_near_rows(array):
             return _FAR_ROWS
         is_aligned = _alignment(array) >= self.target.wide_access_alignment
-        if not is_aligned and not self.target.has_unaligned_buffer_loads:
+        # A field's loads are as wide as its alignment allows, and suit any schedule.
+        is_field = format_ is not None and format_.code_field is not None
+        if not (is_aligned or is_field or self.target.has_unaligned_buffer_loads):
             return self._unaligned
         if format_ is None:
             is_safe = array.promises.min_pitch or not _needs_pitch(array, _K_AXES[name])
@@ -178,6 +180,13 @@ class Problem:
         )
         return "has codes or scales that must be gathered" if is_gathered else None
 
+    def _has_unaligned_blocks(self, name: str) -> bool:
+        format_, target = self.formats[PRODUCT_OPERANDS.index(name)], self.target
+        if not format_ or not format_.code_field or target.has_unaligned_buffer_loads:
+            return False
+        alignment = math.gcd(_alignment(self.array(name)), format_.code_field.record)
+        return alignment < target.wide_access_alignment
+
     def notes(self) -> tuple[str, ...]:
         """The kernel that gathers has none."""
         return () if self.gathered else (*self._instruction_notes(), *self._access_notes())
@@ -187,6 +196,8 @@ class Problem:
         for name in PRODUCT_OPERANDS:
             if obstacle := self._obstacle_to_wide_loads(name):
                 yield f"{name} {obstacle}, so the kernel is on a slow path"
+            elif self._has_unaligned_blocks(name):
+                yield f"{name} has blocks that are not aligned, so the kernel's loads are narrow"
         for name, type_ in self.parameters:
             if name in ("c", "d") and isinstance(type_, ArrayType) and not _has_near_rows(type_):
                 yield f"{name} {_FAR_ROWS}, so the kernel reaches it with 64-bit offsets"
@@ -255,7 +266,9 @@ def describe(operands: Operands, target: Target) -> Problem:
         array = addressing_class(value, target, name in operands.repeated_rows)
         if name in PRODUCT_OPERANDS and _gains_from_alignment(array, name, format_, target):
             array = addressing_class(value, target, name in operands.repeated_rows, True)
-        if name in operands.extras:  # scales and the like get scalar loads, so need no alignment
+        side, _, part = name.partition(".")
+        # Scales and the like get scalar loads, so need no alignment, unless they lie in records.
+        if name in operands.extras and part not in operands.formats[side].records:
             return replace(array, promises=replace(array.promises, align=1, multiple=1))
         if format_ and format_.packed_along == "k":
             return _as_packed(array, value, _K_AXES[name], format_.code)
