@@ -11,13 +11,14 @@ from mlir import ir
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of, to_type
 from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, I32, U4, Element
-from mxir.dialects.expr import Expr, constant, emit
+from mxir.dialects.expr import Expr, constant, emit, with_element
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import Blocked
 from mxir.dialects.types import ACCESS_BITS, TileType
 from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.operands import Fetch, KSlice, Operand
 from mxir.lowering.gemm.schedule import Schedule
+from mxir.lowering.gemm.windows import Window
 from mxir.lowering.lanes.codes import NIBBLE_BIAS
 
 # A block's sum of bf16 times e2m1 codes cannot overflow f32 at this fraction of its size.
@@ -34,9 +35,12 @@ class RowDots:
         self._has_headroom = has_bf16_dots and b.has_mx_scales and b.code == E2M1
         # Scaling each run's sum saves an instruction a weight. It needs values that are exact in
         # f16, and an MX scale could have brought a sum with a wider A back from overflow.
-        is_safe = b.code.is_unsigned or b.has_byte_codes or a.element == F16 or self._has_headroom
-        has_blocks = b.scales is not None and b.block > 1
-        self._scales_partial_sums = has_blocks and b.has_small_zero_points and is_safe
+        has_wide_range = not (b.code.is_unsigned or b.has_byte_codes or b.is_nvfp4)
+        is_safe = not has_wide_range or a.element == F16 or self._has_headroom
+        self._scales_partial_sums = b.has_block_scales and b.block > 1 and is_safe
+        # A table is looked up in any type at the same cost, and its entries may need all of f32.
+        is_looked_up = bool(b.table) or (b.is_nvfp4 and has_bf16_dots)
+        self._unscaled_element = a.element if is_looked_up and a.element.bits >= 16 else F16
         self._is_biased = self._scales_partial_sums and has_bf16_dots and _may_be_biased(b)
 
         held = self._encoding.per_lane[0]
@@ -60,9 +64,11 @@ class RowDots:
                 return slice_.unscaled(b, F16, encoding)
             return slice_.values(b, F32 if b.dequantize else b_element, encoding, is_rounded=False)
 
-        def scales(slice_: KSlice) -> ir.Value:
-            blocks = slice_.window(b, encoding).over_blocks(b.k_axis, b.block, self._run)
-            return slice_.scales(b, blocks)
+        def blocks(slice_: KSlice) -> Window:
+            return slice_.window(b, encoding).over_blocks(b.k_axis, b.block, self._run)
+
+        def plus(total: Expr, sums: Expr, factors: ir.Value) -> Expr:
+            return sums.apply("math.fma", ops.convert(Expr(factors), F32), total)
 
         if not self._scales_partial_sums:
             return [(row_times(fetch(weights)) + total).value]
@@ -72,7 +78,10 @@ class RowDots:
             assert b.dequantize is not None
             excess = NIBBLE_BIAS + (ops.zero_point_limit(b.dequantize) or 0)
             parts = parts - row_times(constant(unscaled.type, excess))
-        return [parts.apply("math.fma", ops.convert(Expr(fetch(scales)), F32), total).value]
+        if b.offsets:
+            sums_of_row = row_times(constant(with_element(unscaled.type, a_element), 1))
+            total = plus(total, sums_of_row, fetch(lambda x: x.offsets(b, blocks(x))))
+        return [plus(total, parts, fetch(lambda x: x.scales(b, blocks(x)))).value]
 
     def result(self, accumulator: ir.Value) -> ir.Value:
         total = Expr(ops.reduce(accumulator, 0, "add"))
@@ -87,7 +96,7 @@ class RowDots:
         if self._has_headroom:
             scale = constant(to_type(E8M0), _HEADROOM)
             return ops.dequantize(slice_.codes(b, self._encoding), scale, None, BF16, b.k_axis)
-        return slice_.unscaled(b, F16, self._encoding)
+        return slice_.unscaled(b, self._unscaled_element, self._encoding)
 
 
 def _may_be_biased(b: Operand) -> bool:
@@ -96,10 +105,10 @@ def _may_be_biased(b: Operand) -> bool:
     That costs about three bits of the f32 sum, so it is only for those who repack for speed.
     """
     assert b.dequantize is not None
-    has_one_zero_point = all(x.type == to_type(I32) for x in b.dequantize.operands[2:])
+    has_one_zero_point = b.zero_points is None or b.zero_points.type == to_type(I32)
     is_repacked = attribute_of(b.dequantize, "interleaved", False)
     limit = ops.zero_point_limit(b.dequantize) or 0
-    return b.code == U4 and is_repacked and has_one_zero_point and limit < 16
+    return b.code == U4 and is_repacked and has_one_zero_point and limit < 16 and not b.table
 
 
 def _along_k(schedule: Schedule, stored: Element, target: Target) -> Blocked:

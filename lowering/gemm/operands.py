@@ -10,13 +10,14 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import array_type, attribute_of, element_of, to_type
-from mxir.dialects.elements import BYTE_CODES, E8M0, F32, Element
+from mxir.dialects.elements import BYTE_CODES, E2M1, E4M3, E8M0, F32, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
 from mxir.dialects.hardware.instructions import MX_BLOCK
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import Distributed
 from mxir.dialects.support.bindings import at, producer
+from mxir.dialects.verify_quantised import table_of
 from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.multiplier import Factor
 from mxir.lowering.gemm.schedule import Schedule
@@ -68,6 +69,29 @@ class Operand:
         return op.operands[1] if op and is_untiled(op.operands[1]) else None
 
     @property
+    def zero_points(self) -> ir.Value | None:
+        return ops.zero_points_and_offsets(self.dequantize)[0] if self.dequantize else None
+
+    @property
+    def offsets(self) -> ir.Value | None:
+        return ops.zero_points_and_offsets(self.dequantize)[1] if self.dequantize else None
+
+    @property
+    def has_block_scales(self) -> bool:
+        """Whether its scales and any offsets can go on each block's sum."""
+        has_tiled_offsets = self.offsets is None or is_untiled(self.offsets)
+        return self.scales is not None and self.has_small_zero_points and has_tiled_offsets
+
+    @property
+    def table(self) -> tuple[float, ...]:
+        return table_of(self.dequantize) if self.dequantize else ()
+
+    @property
+    def has_decoded_scales(self) -> bool:
+        """Whether they are computed, and not read from an array as they are."""
+        return self.scales is not None and not producer(self.scales, "mx.read", "mx.repeat")
+
+    @property
     def has_small_zero_points(self) -> bool:
         """Whether its codes less their zero points are exact in 16 bits."""
         return self.dequantize is None or ops.zero_point_limit(self.dequantize) is not None
@@ -80,6 +104,11 @@ class Operand:
     def has_mx_scales(self) -> bool:
         is_e8m0 = self.scales is not None and element_of(self.scales.type) == E8M0
         return is_e8m0 and self.block == MX_BLOCK and not self.code.is_unsigned
+
+    @property
+    def is_nvfp4(self) -> bool:
+        """e2m1 times e4m3, which is exact in f16 and in bf16."""
+        return self.scales is not None and (self.code, element_of(self.scales.type)) == (E2M1, E4M3)
 
     @property
     def has_byte_codes(self) -> bool:
@@ -156,7 +185,7 @@ class KSlice:
     ) -> ir.Value:
         """Past the end of K, A is zero. So B needs no mask unless it could be NaN there."""
         op, window = operand.dequantize, self.window(operand, encoding)
-        if op and not operand.code.is_float:
+        if op and (not operand.code.is_float or operand.is_nvfp4):
             tile = Expr(window.dequantized(op, to_type(element), is_scaled=False))
         else:
             tile = ops.convert(Expr(window.tile_of(operand.codes)), element)
@@ -171,9 +200,16 @@ class KSlice:
         return self._masked(operand, window, tile) if may_be_nan else tile.value
 
     def scales(self, operand: Operand, blocks: Window) -> ir.Value:
-        """Finite past the end of K, where they multiply sums of zeros."""
         assert operand.scales is not None
-        tile = Expr(blocks.tile_of(operand.scales))
+        return self._factors(operand, operand.scales, blocks)
+
+    def offsets(self, operand: Operand, blocks: Window) -> ir.Value:
+        assert operand.offsets is not None
+        return self._factors(operand, operand.offsets, blocks)
+
+    def _factors(self, operand: Operand, value: ir.Value, blocks: Window) -> ir.Value:
+        """Finite past the end of K, where they multiply sums of zeros."""
+        tile = Expr(blocks.tile_of(value))
         if self.end is None or not self.is_cut:
             return tile.value
         count = blocks.everywhere((self.end + (operand.block - 1)) // operand.block)

@@ -6,6 +6,7 @@ Where two lanes would both do so, integers for bf16 are centred on their way int
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from mlir import ir
@@ -16,20 +17,26 @@ from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, U4, U8
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.hardware.instructions import RDNA3, RDNA4
 from mxir.dialects.hardware.targets import Target
-from mxir.dialects.layouts.encodings import DotOperand, MatrixEncoding, matrix_encoding
+from mxir.dialects.layouts.encodings import Blocked, DotOperand, MatrixEncoding, matrix_encoding
 from mxir.dialects.types import TileType
 from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.multiplier import Multiplier, Scaling
 from mxir.lowering.gemm.operands import Fetch, KSlice, Operand
 from mxir.lowering.gemm.schedule import INSTRUCTION_SIZE, Schedule
 from mxir.lowering.gemm.windows import Window, is_untiled
+from mxir.lowering.lanes.dequantize import multiplies_e2m1_in_bf16
 
 _MOST_SCALED_ACCUMULATORS = 32 * 32  # of a wave; their products take as many registers again
 _LONGEST_UNPACKED_STEP = 64  # a longer one holds so much of A and B that it spills
+_LONGEST_RUN_OF_SCALES = 8
 
 
 def _in_whole_bytes(tile: ir.Value) -> ir.Value:
     return ops.convert(Expr(tile), U8).value if element_of(tile.type).bits < 8 else tile
+
+
+def _scales_e2m1(b: Operand, how: Multiplier) -> bool:
+    return (b.code, how.b, how.scaling) == (E2M1, BF16, Scaling.OPERANDS)
 
 
 @dataclass(frozen=True)
@@ -42,15 +49,17 @@ class CodeDots:
     accumulator: MatrixEncoding
     k_width: int | None  # `None` if the codes are centred on their way into LDS
     step: int  # the K that a wave multiplies while no lane changes its scale
-    schedule: Schedule
+    whole: Schedule
+    target: Target
 
     @classmethod
     def if_possible(
-        cls, a: Operand, b: Operand, how: Multiplier, schedule: Schedule, target: Target
+        cls, a: Operand, b: Operand, how: Multiplier, whole: Schedule, target: Target
     ) -> CodeDots | None:
-        is_integer = b.scales is not None and b.code.is_unsigned and b.has_small_zero_points
-        is_byte = b.has_byte_codes and (b.scales is not None or b.has_unit_scale)
-        if a.dequantize or not (is_integer or is_byte or (b.has_mx_scales and b.code.bits != 6)):
+        schedule = whole.piece
+        has_codes = b.code.is_unsigned or b.has_byte_codes or b.has_mx_scales or b.is_nvfp4
+        has_scales = b.has_block_scales or b.has_unit_scale
+        if a.dequantize or not (has_codes and has_scales) or b.code.bits == 6:
             return None
         if not how.instruction or (how.b.bits, how.accumulator) != (16, F32):
             return None
@@ -67,17 +76,28 @@ class CodeDots:
             matrix_encoding(target.generation, distribution.accumulator_waves(schedule), F32),
             transposed=is_interleaved or pairs_fmas,
         )
-        run = distribution.run_of_codes(accumulator, b.code, how.b, step, target)
-        if run is None:
+
+        def run_in(length: int) -> int | None:
+            return distribution.run_of_codes(accumulator, b.code, how.b, length, target)
+
+        run, lanes = run_in(step), 1 << sum(1 for k, _ in how.instruction.b.lanes if k)
+        builds_tables = _scales_e2m1(b, how) and not multiplies_e2m1_in_bf16(target)
+        # A lane with a whole block fills a dword sooner, and builds one table for all of it.
+        wants_block = b.is_nvfp4 or (is_skinny and builds_tables and how.instruction.k < step)
+        has_block = step * lanes <= depth and step * b.code.bits % 32 == 0 and run_in(step * lanes)
+        if has_block and (wants_block or run is None):
+            run, step = step, step * lanes
+        elif run is None:
             # Rounding each scaled weight to bf16 would take longer than the matrix instructions.
-            pays = is_bf16_int4 and step >= how.instruction.k
+            if not is_bf16_int4 or step < how.instruction.k:
+                return None
             step = min(step, _LONGEST_UNPACKED_STEP)
-            return cls(a, b, how, accumulator, None, step, schedule) if pays else None
-        lanes = 1 << sum(1 for k, _ in how.instruction.b.lanes if k)
-        builds_tables = b.code == E2M1 and how.scaling is Scaling.OPERANDS
-        if is_skinny and builds_tables and how.instruction.k < step <= depth // lanes:
-            run, step = step, step * lanes  # so that each table serves a whole block
-        return cls(a, b, how, accumulator, run, step, schedule)
+        return cls(a, b, how, accumulator, run, step, whole, target)
+
+    @property
+    def schedule(self) -> Schedule:
+        """Of one piece of the tile, for which an iteration is built."""
+        return self.whole.piece
 
     def zeros(self) -> list[ir.Value]:
         shape = distribution.accumulator_shape(self.schedule)
@@ -86,74 +106,117 @@ class CodeDots:
     @property
     def _scales_accumulator(self) -> bool:
         """That rounds no weight, and takes fewer instructions while a wave has few rows."""
-        if self.b.has_mx_scales or self.b.has_unit_scale:
+        b = self.b
+        if self.step > b.block or b.is_nvfp4:
+            return False
+        if b.has_mx_scales or b.has_unit_scale:
             return self.how.scaling is Scaling.ACCUMULATOR
-        (m, n, _), waves = self.schedule.tile, self.schedule.waves
+        # Offsets need a second matrix instruction, which takes longer than rounding to f16.
+        if b.offsets and self.how.b == F16 and not self.target.overlaps_vector_work:
+            return False
+        (m, n, _), waves = self.whole.tile, self.whole.waves
         rows, columns = m // waves[0], n // waves[1]
         return rows <= INSTRUCTION_SIZE or rows * columns <= _MOST_SCALED_ACCUMULATORS
+
+    @property
+    def _run(self) -> int:
+        """The K under one scale."""
+        return min(self.step, self.b.block)
+
+    def _operand(self, index: int) -> DotOperand:
+        return DotOperand(index, self.accumulator, self.k_width, self.step)
+
+    @property
+    def _per_step(self) -> DotOperand:
+        """The encoding in which each lane has the scales of its own codes."""
+        k_width = 1 if self._run < self.step else None
+        return replace(self._operand(1), k_width=k_width, k_run=self.step // self._run)
+
+    def _blocks(self, slice_: KSlice) -> Window:
+        schedule, b = self.schedule, self.b
+        m, n, depth = schedule.tile
+        # LDS lets the lanes share their loads of scales, which pays unless they have very few.
+        has_few_scales = m <= INSTRUCTION_SIZE and depth == schedule.k_waves * self.step
+        shape, encoding = (depth // self._run, n), self._per_step
+        if not schedule.direct_b and not has_few_scales:
+            spread = _in_runs if b.has_decoded_scales else distribution.blocks_first
+            encoding = spread(shape, 1, schedule, slice_.target)
+        return slice_.window(b).over_blocks(b.k_axis, b.block, self._run, encoding)
+
+    def _fetch_scales(self, fetch: Fetch) -> ir.Value:
+        scales = fetch(lambda slice_: slice_.scales(self.b, self._blocks(slice_)))
+        are_shared = self.schedule.tile[0] <= INSTRUCTION_SIZE and self.accumulator.transposed
+        if are_shared and self._scales_accumulator and element_of(scales.type) != F16:
+            return ops.convert(Expr(scales), F32).value  # once for all the lanes that share one
+        if _scales_e2m1(self.b, self.how) and multiplies_e2m1_in_bf16(self.target):
+            return ops.convert(Expr(scales), BF16).value
+        return scales
+
+    def _fetch_zero_points(self, fetch: Fetch) -> ir.Value | None:
+        stored = self.b.zero_points
+        if self.k_width is None or stored is None or not is_untiled(stored):
+            return stored
+        return _in_whole_bytes(fetch(lambda slice_: self._blocks(slice_).tile_of(stored)))
 
     def add(self, fetch: Fetch, accumulators: list[ir.Value]) -> list[ir.Value]:
         """Past the end of K, A is zero, and B's values are finite."""
         schedule, b, element = self.schedule, self.b, self.how.b
         assert b.dequantize is not None
-        (m, n, depth), parts = schedule.tile, schedule.k_waves
-        lhs, rhs = (DotOperand(x, self.accumulator, self.k_width, self.step) for x in (0, 1))
-        run = min(self.step, b.block)  # the K under one scale
-        per_step = replace(rhs, k_width=1 if run < self.step else None, k_run=self.step // run)
-
-        # LDS lets the lanes share their loads of scales, which pays unless they have very few.
-        has_few_scales = m <= INSTRUCTION_SIZE and depth == parts * self.step
-
-        def blocks(slice_: KSlice) -> Window:
-            spread = distribution.blocks_first((depth // run, n), 1, schedule, slice_.target)
-            encoding = per_step if schedule.direct_b or has_few_scales else spread
-            return slice_.window(b).over_blocks(b.k_axis, b.block, run, encoding)
-
+        lhs, rhs = self._operand(0), self._operand(1)
         direct = lhs if schedule.direct_a else None, rhs if schedule.direct_b else None
         activations = fetch(lambda slice_: slice_.values(self.a, self.how.a, direct[0]))
         is_packed = self.k_width is not None
         codes = fetch(lambda x: x.codes(b, direct[1]) if is_packed else x.unscaled(b, element))
         # Signed codes times a power of two are exact in bf16, so nothing is spent on rounding.
         one = constant(to_type(E8M0 if b.has_byte_codes and element == BF16 else element), 1)
-        scales = one if b.has_unit_scale else fetch(lambda x: x.scales(b, blocks(x)))
-        shares_scales = m <= INSTRUCTION_SIZE and self.accumulator.transposed
-        if shares_scales and self._scales_accumulator and element_of(scales.type) != F16:
-            scales = ops.convert(Expr(scales), F32).value  # once for all the lanes that share one
-        stored = b.dequantize.operands[2:]
-        zero_points = next(iter(stored), None)
-        if is_packed and stored and is_untiled(stored[0]):
-            zero_points = _in_whole_bytes(fetch(lambda slice_: blocks(slice_).tile_of(stored[0])))
+        scales = one if b.has_unit_scale else self._fetch_scales(fetch)
+        zero_points = self._fetch_zero_points(fetch)
+        offsets = b.offsets and fetch(lambda slice_: slice_.offsets(b, self._blocks(slice_)))
 
-        [total], span = accumulators, parts * self.step
+        [total], (m, n, depth) = accumulators, schedule.tile
+        span, run, on_sums = schedule.k_waves * self.step, self._run, self._scales_accumulator
 
         def of_step(value: ir.Value, start: int) -> ir.Value:
             if not is_tile(value.type):
                 return value
-            return ops.convert_part(value, per_step, (span // run, n), (start // run, 0))
+            return ops.convert_part(value, self._per_step, (span // run, n), (start // run, 0))
 
         for start in range(0, depth, span):
-            scale = of_step(scales, start)
+            scale, offset = of_step(scales, start), offsets and of_step(offsets, start)
             values = ops.convert_part(codes, rhs, (span, n), (start, 0))
             if is_packed:
+                zero_point = None
+                if zero_points and b.zero_points:
+                    held = Expr(of_step(zero_points, start))
+                    zero_point = ops.convert(held, element_of(b.zero_points.type)).value
                 values = ops.dequantize(
                     values,
-                    one if self._scales_accumulator else scale,
-                    zero_points
-                    and ops.convert(
-                        Expr(of_step(zero_points, start)), element_of(stored[0].type)
-                    ).value,
+                    one if on_sums else scale,
+                    zero_point,
                     element,
                     b.k_axis,
                     interleaved=attribute_of(b.dequantize, "interleaved", False),
+                    offsets=None if on_sums else offset,
+                    table=b.table,
                 )
             x = ops.convert_part(activations, lhs, (m, span), (0, start))
-            if self._scales_accumulator:
-                shape = (*distribution.accumulator_shape(schedule)[:-2], 1, n)
-                scale = ops.convert_layout(
-                    ops.convert(Expr(scale), F32).value, self.accumulator, shape
-                )
-                factors = constant(to_type(F32), 1), scale
-                total = emit("mx.scaled_dot", [x, values, total, *factors], total.type)
-            else:
+            if not on_sums:
                 total = ops.dot(x, values, total)
+                continue
+            if offset:
+                total = self._add_scaled(x, constant(values.type, 1), offset, total)
+            total = self._add_scaled(x, values, scale, total)
         return [total]
+
+    def _add_scaled(self, a: ir.Value, b: ir.Value, scale: ir.Value, total: ir.Value) -> ir.Value:
+        shape = (*distribution.accumulator_shape(self.schedule)[:-2], 1, self.schedule.tile[1])
+        scale = ops.convert_layout(ops.convert(Expr(scale), F32).value, self.accumulator, shape)
+        return emit("mx.scaled_dot", [a, b, total, constant(to_type(F32), 1), scale], total.type)
+
+
+def _in_runs(shape: tuple[int, ...], index: int, schedule: Schedule, target: Target) -> Blocked:
+    """For B's scales, where a lane decodes those of neighbouring blocks from the same dwords."""
+    share = math.prod(shape) // (schedule.wave_count * target.wave_size)
+    run = max(1, min(share, shape[0], _LONGEST_RUN_OF_SCALES))
+    spread = distribution.blocks_first((shape[0] // run, shape[1]), index, schedule, target)
+    return replace(spread, per_lane=(run, 1))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -16,6 +17,7 @@ from mxir.dialects.layouts.encodings import Blocked, Distributed
 from mxir.dialects.layouts.layout import log2
 from mxir.dialects.support.bindings import at, error_at, producer
 from mxir.dialects.types import TileType
+from mxir.dialects.verify_quantised import field_of, table_of
 
 # The padding along K must stay zero on its way to the dot.
 _ZERO_PRESERVING = (
@@ -42,6 +44,15 @@ def array_behind(operand: ir.Value) -> ir.Value:
     return op.operands[0]
 
 
+class _Runs(NamedTuple):
+    """A window over blocks, as a plain one over a value that has each element `repeats` times."""
+
+    axis: int
+    start: Expr
+    repeats: int
+    edges: Sequence[str] | None
+
+
 @dataclass(frozen=True, eq=False)
 class Window:
     """A tile's place. Along an axis in `indices`, that tile says where each element comes from."""
@@ -51,6 +62,7 @@ class Window:
     encoding: Distributed
     edges: Sequence[str] | None = None
     indices: dict[int, Expr] = field(default_factory=dict)  # by axis, -2 or -1
+    runs: _Runs | None = None
     known: dict[ir.Value, ir.Value] = field(default_factory=dict, init=False)
 
     def type_for(self, value: ir.Value) -> ir.Type:
@@ -77,7 +89,7 @@ class Window:
         return ops.iota(self.shape, self.encoding, axis % 2) + self.everywhere(self.origin[axis])
 
     def through(self, axis: int, indices: Expr) -> Window:
-        return replace(self, indices={**self.indices, axis: indices})
+        return replace(self, indices={**self.indices, axis: indices}, runs=None)
 
     def over_blocks(
         self, axis: int, block: int, run: int | None = None, encoding: Distributed | None = None
@@ -98,31 +110,30 @@ class Window:
         if encoding and depth >= block:
             edges = self.edges
         window = Window(origin, tuple(shape), encoding or self.encoding.coarsened(axis, run), edges)
-        if run in (block, depth):
-            return window
-        steps = ops.iota(window.shape, window.encoding, axis % 2) >> log2(block // run)
-        return window.through(axis, steps + window.everywhere(origin[axis]))
+        if run not in (block, depth):
+            steps = ops.iota(window.shape, window.encoding, axis % 2) >> log2(block // run)
+            window = window.through(axis, steps + window.everywhere(origin[axis]))
+        return replace(window, runs=_Runs(axis, self.origin[axis] // run, block // run, self.edges))
 
     def dequantized(self, op: ir.Operation, element: ir.Type, is_scaled: bool = True) -> ir.Value:
         axis = attribute_of(op, "axis")
         blocks = self.over_blocks(axis, attribute_of(op, "block"))
-        codes, scales, *zero_points = op.operands
+        codes, scales = op.operands[:2]
+        zero_points, offsets = ops.zero_points_and_offsets(op)
         return ops.dequantize(
             self.tile_of(codes),
             blocks.tile_of(scales) if is_scaled else constant(element, 1),
-            blocks.tile_of(zero_points[0]) if zero_points else None,
+            zero_points and blocks.tile_of(zero_points),
             element_of(element),
             axis,
             interleaved=attribute_of(op, "interleaved", False),
+            offsets=blocks.tile_of(offsets) if offsets and is_scaled else None,
+            table=table_of(op),
         )
 
     def _compute(self, op: ir.Operation, type_: ir.Type) -> ir.Value:
         if op.name == "mx.read":
-            if self.indices:
-                return ops.gather(
-                    op.operands[0], self.positions(-2), self.positions(-1), self.origin[:-2]
-                )
-            return ops.load(op.operands[0], self.origin, self.shape, self.encoding, self.edges)
+            return self._loaded(op.operands[0])
         if op.name == "mx.take":
             indices = Expr(self.tile_of(op.operands[1]))
             return self.through(attribute_of(op, "axis"), indices).tile_of(op.operands[0])
@@ -144,6 +155,28 @@ class Window:
             return emit("arith.constant", [], type_, value=splat)
         return ops.retyped_copy(op, list(map(self.tile_of, op.operands)), [type_]).results[0]
 
+    def _loaded(self, array: ir.Value) -> ir.Value:
+        view = producer(array, "mx.field")
+        if view and (tile := self._of_field(view)):
+            return tile
+        if self.indices:
+            return ops.gather(array, self.positions(-2), self.positions(-1), self.origin[:-2])
+        return ops.load(array, self.origin, self.shape, self.encoding, self.edges)
+
+    def _of_field(self, view: ir.Operation) -> ir.Value | None:
+        """A field can repeat its own elements, so that a window over blocks needs no gather."""
+        axis, array, origin = attribute_of(view, "axis"), view.results[0], list(self.origin)
+        runs = self.runs if self.runs and self.runs.axis == axis else None
+        if self.indices and not runs:
+            return None
+        if runs and runs.repeats > 1:
+            with ir.InsertionPoint(view):
+                repeated = field_of(view).repeated(runs.repeats)
+                array = ops.field(view.operands[0], axis, repeated, element_of(array.type))
+        # The mask changes nothing, and shows what divides the index.
+        origin[axis] = (runs.start if runs else origin[axis]) & -self.shape[axis]
+        return ops.load(array, origin, self.shape, self.encoding, (runs or self).edges)
+
     def within_repeat(self, op: ir.Operation) -> Window | None:
         """The window on an `mx.repeat`'s source, if one element along its axis serves this one."""
         axis, count = attribute_of(op, "axis"), attribute_of(op, "count")
@@ -151,7 +184,7 @@ class Window:
             return None
         shape, origin = list(self.shape), list(self.origin)
         shape[axis], origin[axis] = 1, origin[axis] // count
-        return replace(self, origin=origin, shape=tuple(shape))
+        return replace(self, origin=origin, shape=tuple(shape), runs=None)
 
     def _repeated(self, op: ir.Operation, type_: ir.Type) -> ir.Value:
         if line := self.within_repeat(op):

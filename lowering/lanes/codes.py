@@ -63,7 +63,7 @@ def dword_groups(codes: Registers) -> list[Group]:
     return codes.layout.groups(in_order[: log2(32 // bits_of(codes.element))])
 
 
-def _dwords(codes: Registers) -> Iterator[tuple[Group, Expr]]:
+def dwords_of_codes(codes: Registers) -> Iterator[tuple[Group, Expr]]:
     """Those groups, and their dwords. A lane with too few codes to fill one repeats them."""
     count = 32 // bits_of(codes.element)
     for group in dword_groups(codes):
@@ -96,10 +96,12 @@ def centred_integers(
     carrier, the shift and the zero point. Interleaving makes those two codes neighbours.
     """
     bits = bits_of(codes.element)
+    if bits == 8:
+        return _centred_bytes(codes, zero_points, is_interleaved)
     per_half, (carrier, carrier_bits, room) = 16 // bits, _CARRIERS[element]
 
     def pairs() -> Pairs:
-        for group, dword in _dwords(codes):
+        for group, dword in dwords_of_codes(codes):
             moved = [dword >> first for first in range(0, 16, room)]
             for place in range(per_half):
                 move, shift = divmod(place * bits, room)
@@ -110,6 +112,24 @@ def centred_integers(
                 )
                 excess = -(carrier >> shift) - zero_points(pair)
                 yield pair, biased.apply("math.fma", 2.0**-shift, excess)
+
+    return _registers(codes, pairs())
+
+
+def _centred_bytes(
+    codes: Registers, zero_points: Callable[[Group], Expr], is_interleaved: bool
+) -> Registers:
+    """As f16. One permute puts any two of a dword's bytes into carriers, so they are neighbours."""
+    carrier, carrier_bits, _ = _CARRIERS[F16]
+    high = Expr.of("i32", carrier_bits >> 8).value, 0
+
+    def pairs() -> Pairs:
+        for group, dword in dwords_of_codes(codes):
+            for first in (0, 2):
+                low = (first // 2, first // 2 + 2) if is_interleaved else (first, first + 1)
+                biased = dword_of([x for byte in low for x in ((dword.value, byte), high)])
+                pair = group[first : first + 2]
+                yield pair, _halves(Expr(biased)) + (-carrier - zero_points(pair))
 
     return _registers(codes, pairs())
 
@@ -129,7 +149,7 @@ def centred_nibbles(
     excess = -(carrier + zero_point) / 16 - zero_point
 
     def pairs() -> Pairs:
-        for group, dword in _dwords(codes):
+        for group, dword in dwords_of_codes(codes):
             for byte in (0, 1):
                 both = Expr(
                     dword_of(
@@ -151,7 +171,7 @@ def biased_nibbles(codes: Registers, is_interleaved: bool) -> Registers:
     """Codes of 4 bits plus `NIBBLE_BIAS`, as bf16: each is the top of a mantissa."""
 
     def pairs() -> Pairs:
-        for group, dword in _dwords(codes):
+        for group, dword in dwords_of_codes(codes):
             for place, moved in enumerate((dword << 3, dword >> 1, dword >> 5, dword >> 9)):
                 biased = emitter().and_or(moved, 0x00780078, 0x41804180)
                 yield _pair_at(group, place, is_interleaved), _halves(biased, BF16)
@@ -174,7 +194,7 @@ def in_f16(codes: Registers, element: Element) -> Registers:
         codes,
         (
             (pair, from_high_bytes(moved))
-            for group, dword in _dwords(codes)
+            for group, dword in dwords_of_codes(codes)
             for pair, moved in ((group[0::2], dword << 8), (group[1::2], dword))
         ),
     )
@@ -223,7 +243,7 @@ def converted(codes: Registers, element: Element, scale_of: Callable[[int], Expr
         codes.layout,
         (
             (group[first : first + 2], pair(dword, first // 2, group[first]))
-            for group, dword in _dwords(codes)
+            for group, dword in dwords_of_codes(codes)
             for first in range(0, len(group), 2)
         ),
     )
@@ -236,10 +256,12 @@ class _Four(NamedTuple):
     magnitudes: Expr  # as selectors
     signs: Expr  # at the top of each byte
 
-    def look_up(self, *tables: Table) -> list[ir.Value]:
-        """The bytes that each table has for them. Those of the last table get the signs."""
+    def look_up(self, *tables: Table, is_signed: bool = False) -> list[ir.Value]:
+        """The bytes that each table has for them. Those of the last table get the signs, which
+        takes an instruction more if it `is_signed` itself."""
         *found, last = (emitter().select_bytes(high, low, self.magnitudes) for low, high in tables)
-        return [*found, (self.signs & 0x80808080 | Expr(last)).value]
+        signs = self.signs & 0x80808080
+        return [*found, (signs ^ Expr(last) if is_signed else signs | Expr(last)).value]
 
 
 def _in_order(dword: Expr, half: int) -> _Four:
@@ -255,8 +277,6 @@ def _in_order(dword: Expr, half: int) -> _Four:
 
 def _with_neighbours(dword: Expr, half: int) -> _Four:
     """The same four in another order. A packed shift reads one half of a register twice."""
-    if emitter().SELECTOR_BITS == 4:
-        return _in_order(dword, half)
     halves = bitcast(dword.value, vector_of(2, "i16"))
     twice = Expr(shuffle(halves, halves, (half, half)))
 
@@ -287,7 +307,7 @@ def _e2m1_as_fp8(codes: Registers, element: Element) -> Registers:
         codes.layout,
         (
             (group[4 * half :][:4], bitcast(found, vector_of(4, "i8")))
-            for group, dword in _dwords(codes)
+            for group, dword in dwords_of_codes(codes)
             for half in (0, 1)
             for found in _in_order(dword, half).look_up(table)
         ),
@@ -297,7 +317,7 @@ def _e2m1_as_fp8(codes: Registers, element: Element) -> Registers:
 def _e2m1_pairs(codes: Registers) -> Pairs:
     """Neighbours, as f16. An e5m2 is the high byte of one."""
     table, zero = _fp8_table(E5M2), Expr.of("i32", 0).value
-    for group, dword in _dwords(codes):
+    for group, dword in dwords_of_codes(codes):
         [first], [second] = (_in_any_order(dword, half).look_up(table) for half in (0, 1))
         for pair in range(4):
             if emitter().SELECTOR_BITS == 4:
@@ -309,20 +329,39 @@ def _e2m1_pairs(codes: Registers) -> Pairs:
             yield group[2 * pair :][:2], _halves(Expr(bits))
 
 
+def e2m1_in_bf16(codes: Registers) -> Registers:
+    """Neighbours, for a chip that multiplies in bf16.
+
+    With its sign in place and its other bits around the exponent's lowest, a code is a bf16 that
+    is 2^126 times too small. One integer product makes the two copies that this takes.
+    """
+
+    def pairs() -> Pairs:
+        for group, dword in dwords_of_codes(codes):
+            even, odd = ((dword >> shift & 0x0F0F0F0F).value for shift in (0, 4))
+            for byte in range(4):
+                selectors = bytes([byte, ZERO_SELECTOR, 4 + byte, ZERO_SELECTOR])
+                copies = Expr(emitter().select_bytes(odd, even, selectors)) * (1 << 12 | 1 << 6)
+                yield group[2 * byte :][:2], _halves(copies & 0x81C081C0, BF16) * 2.0**126
+
+    return _registers(codes, pairs())
+
+
 def scaled_e2m1_in_bf16(
-    codes: Registers, scale_of: Callable[[int], Expr], pairs_neighbours: bool
+    codes: Registers, scale_of: Callable[[int], Expr], pairs_neighbours: bool, is_signed: bool
 ) -> Registers:
     """Scales the eight magnitudes once, and looks the codes up. A dword has one scale."""
     tables: dict[ir.Value, list[Table]] = {}
     spread = _with_neighbours if pairs_neighbours else _in_any_order
 
     def pairs() -> Pairs:
-        for group, dword in _dwords(codes):
+        for group, dword in dwords_of_codes(codes):
             scale = scale_of(group[0])
             if scale.value not in tables:
                 tables[scale.value] = _bf16_tables(scale)
             for four in (spread(dword, half) for half in (0, 1)):
-                planes, places = four.look_up(*tables[scale.value]), sorted(four.places)
+                planes = four.look_up(*tables[scale.value], is_signed=is_signed)
+                places = sorted(four.places)
                 for pair in (places[:2], places[2:]):
                     bits = dword_of([(x, four.places.index(i)) for i in pair for x in planes])
                     yield tuple(group[i] for i in pair), _halves(Expr(bits), BF16)

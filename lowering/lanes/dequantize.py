@@ -1,4 +1,4 @@
-"""`mx.dequantize` on a tile: `(code - zero point) * scale`, rounded once to the result's type."""
+"""`mx.dequantize` on a tile: `(code - zero point) * scale + offset`, rounded once."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of, element_of, to_type
-from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, I32, INTEGER_CODES, Element
+from mxir.dialects.elements import BF16, E2M1, E4M3, E8M0, F16, F32, I32, INTEGER_CODES, Element
 from mxir.dialects.expr import Expr
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.layout import Layout
 from mxir.dialects.support.bindings import producer
-from mxir.lowering.lanes import codes, small_floats
+from mxir.dialects.verify_quantised import table_of
+from mxir.lowering.lanes import codes, small_floats, tables
 from mxir.lowering.lanes.converter import Converter, lowers
 from mxir.lowering.lanes.registers import (
     Group,
@@ -27,7 +28,7 @@ from mxir.lowering.lanes.registers import (
 
 
 class PerBlock:
-    """Scales or zero points: a scalar, or a tile with one element for each block of another."""
+    """Scales, zero points or offsets: a scalar, or a tile with an element for each block."""
 
     def __init__(self, held: Registers | ir.Value, type_: ir.Type, served: Layout) -> None:
         self.element = element_of(type_)
@@ -65,8 +66,8 @@ class PerBlock:
 
     def _convert(self, register: int, element: Element) -> ir.Value:
         value = self._own(register)
-        if self.element == E8M0:
-            return small_floats.widen(value, E8M0, element).value
+        if self.element in (E8M0, E4M3):
+            return small_floats.widen(value, self.element, element).value
         if self.element.is_unsigned:  # a lane's type does not say so
             return value.cast("arith.uitofp", element).value
         return ops.convert(value, element).value
@@ -79,8 +80,11 @@ def _is_one(scales: ir.Value) -> bool:
 
 
 def _constant_zero_point(op: ir.Operation) -> int | None:
-    numbers = (producer(x, "arith.constant") for x in op.operands[2:] if x.type == to_type(I32))
-    return next((attribute_of(number, "value") for number in numbers if number), None)
+    zero_points, _ = ops.zero_points_and_offsets(op)
+    if zero_points is None:
+        return 0
+    number = producer(zero_points, "arith.constant") if zero_points.type == to_type(I32) else None
+    return attribute_of(number, "value") if number else None
 
 
 @lowers("mx.dequantize")
@@ -88,24 +92,46 @@ def _dequantize(
     converter: Converter, op: ir.Operation, held: Registers, *others: Registers | ir.Value
 ) -> Registers:
     types = (operand.type for operand in op.operands[1:])
-    scales, *zero_points = (PerBlock(x, t, held.layout) for x, t in zip(others, types, strict=True))
+    scales, *third = (PerBlock(x, t, held.layout) for x, t in zip(others, types, strict=True))
+    if table := table_of(op):
+        return _of_table(op, held, scales, table)
     if element_of(op.operands[0].type) in INTEGER_CODES:
-        return _of_integers(op, converter.target, held, scales, *zero_points)
+        shifts = [None, *third] if attribute_of(op, "offsets", False) else third
+        return _of_integers(op, converter.target, held, scales, *shifts)
     return _of_mx_codes(op, converter.target, held, scales)
+
+
+def _of_table(
+    op: ir.Operation, held: Registers, scales: PerBlock, table: tuple[float, ...]
+) -> Registers:
+    result, is_interleaved = element_of(op.results[0].type), attribute_of(op, "interleaved", False)
+    if _is_one(op.operands[1]):
+        return tables.looked_up(held, table, result, is_interleaved)
+    exact = F16 if tables.is_exact(table, F16) else F32
+    return _scaled(tables.looked_up(held, table, exact, is_interleaved), scales, result)
+
+
+def multiplies_e2m1_in_bf16(target: Target) -> bool:
+    """Then it needs no tables of scaled values."""
+    return target.has_bf16_math and not target.has_scaled_conversions
 
 
 def _of_mx_codes(op: ir.Operation, target: Target, held: Registers, scales: PerBlock) -> Registers:
     code, result = element_of(op.operands[0].type), element_of(op.results[0].type)
-    # An MX code times a power of two is exact in bf16.
-    is_exact = scales.element == E8M0 and result == BF16
+    if (code, result) == (E2M1, BF16) and multiplies_e2m1_in_bf16(target):
+        return _scaled(codes.e2m1_in_bf16(held), scales, result)
+    # An MX code times a power of two is exact in bf16, and so is e2m1 times e4m3.
+    is_short = scales.element == E8M0 or (code, scales.element) == (E2M1, E4M3)
+    is_exact = result == BF16 and (is_short or _is_one(op.operands[1]))
     if is_exact and len(set(map(scales.source_of, codes.dword_groups(held)[0]))) == 1:
-        if target.has_scaled_conversions and code in codes.SCALED_CONVERSIONS:
+        is_converted = target.has_scaled_conversions and code in codes.SCALED_CONVERSIONS
+        if is_converted and scales.element == E8M0:
             return codes.converted(held, code, scales.exponent)
         if code == E2M1:
             # A partial dot takes its registers in any order.
             pairs_neighbours = any(use.owner.name != "mx.partial_dot" for use in op.results[0].uses)
             return codes.scaled_e2m1_in_bf16(
-                held, lambda x: scales.scalar(x, F32), pairs_neighbours
+                held, lambda x: scales.scalar(x, F32), pairs_neighbours, scales.element == E4M3
             )
     return _scaled(codes.in_f16(held, code), scales, result, is_exact=is_exact)
 
@@ -116,6 +142,7 @@ def _of_integers(
     held: Registers,
     scales: PerBlock,
     zero_points: PerBlock | None = None,
+    offsets: PerBlock | None = None,
 ) -> Registers:
     code, result = element_of(op.operands[0].type), element_of(op.results[0].type)
     limit = ops.zero_point_limit(op)
@@ -128,7 +155,8 @@ def _of_integers(
     def centre(pair: Group) -> Expr:
         return narrow.vector(pair, half) if narrow else Expr.of(vector_of(2, half.name), 0)
 
-    is_interleaved, is_scaled = attribute_of(op, "interleaved", False), not _is_one(op.operands[1])
+    is_interleaved = attribute_of(op, "interleaved", False)
+    is_scaled = offsets is not None or not _is_one(op.operands[1])
     common = _constant_zero_point(op) if code.bits == 4 else None
     if common == -codes.NIBBLE_BIAS and result == BF16 and not is_scaled:
         return codes.biased_nibbles(held, is_interleaved)
@@ -139,7 +167,7 @@ def _of_integers(
     else:
         values = codes.centred_integers(held, centre, is_interleaved, half)
     if not is_small or result == F32 or is_scaled:
-        return _scaled(values, scales, result, wide)
+        return _scaled(values, scales, result, wide, offsets)
     if result == half:
         return values
     return codes.high_halves(values.map(lambda x: ops.convert(Expr(x), F32).value))
@@ -150,9 +178,10 @@ def _scaled(
     scales: PerBlock,
     result: Element,
     zero_points: PerBlock | None = None,
+    offsets: PerBlock | None = None,
     is_exact: bool = False,
 ) -> Registers:
-    """Exact 16-bit `values`, less any `zero_points`, times their scales."""
+    """Exact `values`, less any `zero_points`, times their scales, plus any `offsets`."""
 
     def by_group(compute: Callable[[Group, Expr], Expr]) -> Registers:
         results = ((x, compute(x, Expr(values.take(x))).value) for x in values.groups)
@@ -162,13 +191,23 @@ def _scaled(
         value = ops.convert(value, F32)
         value = value - zero_points.vector(group, F32) if zero_points else value
         # An FMA can widen an f16 operand for free, and a product cannot.
-        return value.apply("math.fma", scales.vector(group, F32), 0)
+        offset = offsets.vector(group, F32) if offsets else 0
+        return value.apply("math.fma", scales.vector(group, F32), offset)
 
-    if scales.element == result == element_of(values.element) and not zero_points:
-        return by_group(lambda group, value: value * scales.vector(group, result))
+    def in_result(group: Group, value: Expr) -> Expr:
+        scale = scales.vector(group, result)
+        return (
+            value.apply("math.fma", scale, offsets.vector(group, result))
+            if offsets
+            else value * scale
+        )
+
+    given = [x.element for x in (scales, zero_points, offsets) if x]
+    if result == element_of(values.element) and not zero_points and {*given} <= {result, E4M3}:
+        return by_group(in_result)
     if is_exact:
         return codes.high_halves(by_group(in_f32))
-    if result == BF16 and all(x.element in (BF16, E8M0) for x in (scales, zero_points) if x):
+    if result == BF16 and {*given} <= {BF16, E8M0} and element_of(values.element) != F32:
         # A NaN from these types has an empty low half, so rounding needs no test for one.
         return codes.high_halves(by_group(lambda *given: _rounded_to_high_half(in_f32(*given))))
     return by_group(lambda *given: ops.convert(in_f32(*given), result))

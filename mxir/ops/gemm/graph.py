@@ -11,10 +11,11 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import element_of, to_type
-from mxir.dialects.elements import BF16, E8M0, F32, I8, I8_CODE_DIVISOR, I32, U8, Element
+from mxir.dialects.elements import BF16, E8M0, F32, I8, I8_CODE_DIVISOR, I32, Element
 from mxir.dialects.expr import Expr, constant, create, emit, with_element
 from mxir.dialects.support.bindings import mlir_context
 from mxir.dialects.support.text import print_module
+from mxir.formats.decoding import read_dequantized
 from mxir.formats.format import Format
 from mxir.formats.nbits import MAX_BLOCK
 from mxir.lowering.gemm.operands import may_be_padded
@@ -133,31 +134,12 @@ class _Graph:
             return self._read(name, element, is_used)
         if format_.is_scaled:
             return [self._scaled_operand(name, element, format_, is_used)]
-        code, (row_axis, k_axis) = format_.code, (-2, -1) if name == "a" else (-1, -2)
-        parts = {
-            key.partition(".")[2]: ops.read(ops.guard(array, is_used))
+        arrays = {
+            key.partition(".")[2] or "codes": ops.guard(array, is_used)
             for key, [array] in self.arguments.items()
             if key.partition(".")[0] == name and key not in self.problem.row_scales
         }
-        codes, scales, zero_points = parts[""], parts["scales"], parts.get("zero_points")
-        if element_of(codes.type) != code and format_.packed_along:
-            codes = ops.unpack(codes, k_axis if format_.packed_along == "k" else row_axis, code)
-        elif element_of(codes.type) != code:
-            low_bits = Expr(codes).cast("arith.trunci", f"i{code.bits}")
-            codes = low_bits.cast("arith.bitcast", code).value
-        if zero_points and element_of(zero_points.type) == U8 != code:
-            zero_points = ops.unpack(zero_points, k_axis, code)
-        if element_of(scales.type).bits == 8 and element_of(scales.type) != E8M0:
-            scales = ops.convert(Expr(scales), element).value
-        if "g_idx" in parts:
-            scales = ops.take(scales, parts["g_idx"], k_axis)
-            zero_points = zero_points and ops.take(zero_points, parts["g_idx"], k_axis)
-        if not zero_points and format_.zero_point is not None:
-            zero_points = Expr.of(I32, format_.zero_point).value
-        block = 1 if "g_idx" in parts else format_.block
-        values = ops.dequantize(
-            codes, scales, zero_points, element, k_axis, block, format_.order.is_interleaved
-        )
+        values = read_dequantized(format_, arrays, element, k_axis=-1 if name == "a" else -2)
         return [Expr(values)]
 
     def _scaled_operand(self, name: str, element: Element, format_: Format, is_used: Expr) -> Expr:
