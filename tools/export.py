@@ -5,6 +5,7 @@ A file named *.mlir is a kernel of your own.
 
 examples:
   mxir export 4096 4096 4096 --type f16 --out-type f16 --target gfx1100,gfx1201 -o kernels
+  mxir export model-Q4_K_M.gguf --target gfx11-generic,gfx12-generic -o kernels
   mxir export model_q4.onnx --narrow --name model -o kernels
   mxir export gemms.log matmul.json --target gfx942 -o kernels
   mxir export softmax.mlir -o kernels

@@ -1,36 +1,45 @@
-"""The problems that a command line names: by sizes, or in a model, a graph or a log."""
+"""The problems that a command line names: by sizes, or in a checkpoint, model, graph or log."""
 
 from __future__ import annotations
 
 import argparse
 import functools
+import os
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from mxir.dialects.errors import Error
 from mxir.frontends.blas.replay import blank_operands
 from mxir.ops.gemm.cases import Case, RefusalError
 from mxir.ops.gemm.operands import Operands, gather_operands
-from mxir.ops.gemm.precision import short_name
+from mxir.ops.gemm.precision import dtype_named, short_name
 from mxir.tools import graph, onnx, replay
 from mxir.tools.console import progress
 from mxir.tools.sizes import (
     WEIGHTS_OPTIONS,
     add_type_options,
     flag_of,
+    repacked_for,
     stated_gemm,
     stated_sizes,
     stated_weights,
 )
 
 _SIZES = re.compile(r"[-0-9x×,]*[0-9]", re.I)  # noqa: RUF001
-_SUFFIXES = {".onnx": "onnx", ".json": "graph"}
+_ENDINGS = {
+    **dict.fromkeys((".gguf", ".safetensors", ".safetensors.index.json"), "checkpoint"),
+    ".onnx": "onnx",
+    ".json": "graph",
+}
 _ONLY_WITH_SIZES = (
     *("n", "k", "type", "out_type", "compute_type", "layout", "activation"),
     *WEIGHTS_OPTIONS,
 )
 PROBLEM_OPTIONS = (*_ONLY_WITH_SIZES, "m", "format", "narrow")
+_OPTIONS_OF_FILES = {"onnx": ("m",), "checkpoint": ("m", "type", *WEIGHTS_OPTIONS[:-1])}
 
 
 def add_problem_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +48,9 @@ def add_problem_arguments(parser: argparse.ArgumentParser) -> None:
         "problem",
         nargs="*",
         metavar="M N K | FILE",
-        help="sizes, A.npy B.npy, or any number of ONNX models (.onnx), hipDNN graphs (.json) "
-        "and rocBLAS or hipBLASLt logs; - is standard input",
+        help="sizes, A.npy B.npy, or any number of checkpoints (.gguf, .safetensors or a "
+        "model's folder), ONNX models (.onnx), hipDNN graphs (.json) and rocBLAS or hipBLASLt "
+        "logs; - is standard input",
     )
     add("--format", choices=list(_READERS), help="of the files, whatever their names")
     add(
@@ -63,9 +73,11 @@ def read_problems(arguments: argparse.Namespace) -> list[Case]:
     if not words or (is_direct and not arguments.format):
         cases = list(_of_sizes(arguments))
     else:
-        formats = [arguments.format or _SUFFIXES.get(Path(w).suffix.lower(), "log") for w in words]
-        for name in (*_ONLY_WITH_SIZES, *["m"] * ("onnx" not in formats)):
-            if (value := getattr(arguments, name)) is not None and value is not False:
+        formats = [arguments.format or _format_of(word) for word in words]
+        allowed = {name for format_ in formats for name in _OPTIONS_OF_FILES.get(format_, ())}
+        for name in (*_ONLY_WITH_SIZES, "m"):
+            value = getattr(arguments, name)
+            if name not in allowed and value is not None and value is not False:
                 arguments.usage_error(
                     f"{flag_of(name)} goes with sizes; a file states its own problems"
                 )
@@ -74,6 +86,12 @@ def read_problems(arguments: argparse.Namespace) -> list[Case]:
     if not cases:
         raise Error("there is no problem that needs a kernel")
     return cases
+
+
+def _format_of(name: str) -> str:
+    if os.path.isdir(name):  # noqa: PTH112 (Path raises on a name that is too long)
+        return "checkpoint"
+    return next((x for ending, x in _ENDINGS.items() if name.lower().endswith(ending)), "log")
 
 
 def _of_sizes(arguments: argparse.Namespace) -> Iterator[Case]:
@@ -103,6 +121,23 @@ def _of_model(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
     return cases_of(*onnx.read_model(name), rows, arguments.narrow)
 
 
+def _of_checkpoint(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
+    from mxir.formats.checkpoints.weights import read_weights
+    from mxir.frontends.checkpoints import cases_of
+
+    weights, chip = read_weights(name), repacked_for(arguments)
+    stated = stated_weights(arguments, alone=["repack"])
+
+    def prepare(matrix: Any) -> Any:
+        if stated and isinstance(matrix, np.ndarray):
+            parts = stated.blank_parts(len(matrix), matrix.shape[1], matrix.dtype)
+            return stated.tensor(parts, matrix.shape[1], chip)
+        return matrix.repack(chip) if arguments.repack and hasattr(matrix, "repack") else matrix
+
+    dtype = dtype_named(arguments.type or weights.dtype)
+    return cases_of(weights, dtype, arguments.m or onnx.row_counts(onnx.DEFAULT_ROWS), prepare)
+
+
 def _of_graph(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
     matmul = graph.read_graph(name)
     if operands := blank_operands(matmul.call):
@@ -125,6 +160,7 @@ def _of_log(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
 
 
 _READERS: dict[str, Callable[[str, argparse.Namespace], Iterator[Case]]] = {
+    "checkpoint": _of_checkpoint,
     "onnx": _of_model,
     "graph": _of_graph,
     "log": _of_log,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from mxir.bench.weights import ROWS_BY_NAME, Weights, name_of
@@ -95,9 +95,10 @@ def flag_of(name: str) -> str:
     return f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
 
 
-def stated_weights(arguments: argparse.Namespace) -> Weights | None:
+def stated_weights(arguments: argparse.Namespace, alone: Container[str] = ()) -> Weights | None:
+    """`alone` are the options that mean something without `--weights`."""
     if arguments.weights is None:
-        if any(getattr(arguments, name) for name in WEIGHTS_OPTIONS):
+        if any(getattr(arguments, name) for name in WEIGHTS_OPTIONS if name not in alone):
             *others, last = map(flag_of, WEIGHTS_OPTIONS[1:])
             arguments.usage_error(f"{', '.join(others)} and {last} go with --weights")
         return None

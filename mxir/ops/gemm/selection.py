@@ -30,6 +30,10 @@ _ALIGNED_ROWS = 16
 _LARGEST_M = 32768  # an array that passes 2 GiB only beyond it gets the general kernel there
 
 
+class CaseOfAnyN(Case):
+    """Its kernels serve every N at its M and K."""
+
+
 @dataclass
 class Selection:
     specs: Specs
@@ -75,6 +79,12 @@ def selections_for(
             add_range(example, tuple(specs_for(example, target, its_schedule)), served)
     for operands, specs in points:
         add(operands, specs, operands.m, operands.m)
+    for case, (_, specs) in zip(cases, points, strict=False):
+        if isinstance(case, CaseOfAnyN):
+            m, fixed = [case.operands.m] * 2, _all_but_m(case.operands)
+            found[specs].boxes.append(
+                {"batch": fixed["batch"], "m": m} | fixed | {"n": [1, MAX_SIZE]}
+            )
     return sorted(found.values(), key=lambda x: (-_assumptions(x), x.boxes[0]["m"]))
 
 
@@ -133,7 +143,10 @@ def _matrix_bytes(array: Array) -> int:
 def general_selection(like: Operands, target: Target) -> Selection:
     """For any sizes, strides and alignment: the kernels of operands that promise nothing."""
     batch_axes, shapes = like.d.ndim - 2, shapes_of(describe(like, target))
-    k = 8 * max([32, *(format_.block for format_ in like.formats.values())]) + 5
+    formats = like.formats.values()
+    records = [weights for format_ in formats for _, weights in format_.records.values()]
+    k = 8 * max([32, *(format_.block for format_ in formats)]) + 5
+    k += -k % max(records, default=1)  # a row has whole records
     sizes = dict(zip(size_names(batch_axes), [*[2] * batch_axes, 67, 70, k], strict=True))
     repeated = {"bias": [-2], "a.g_idx": [-2], "b.g_idx": [-1]}
 
