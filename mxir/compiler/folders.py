@@ -9,8 +9,10 @@ from typing import Literal
 
 def user_folder(kind: Literal["cache", "config"]) -> Path | None:
     """`None` if the user has no home or may not enter it, as in many containers."""
-    import platformdirs
-
+    try:
+        import platformdirs
+    except ImportError:  # an install that only runs exports keeps no files
+        return None
     try:
         folder = getattr(platformdirs, f"user_{kind}_path")("mxir", appauthor=False)
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
