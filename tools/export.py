@@ -21,8 +21,11 @@ from typing import Any
 from mxir.devices.simulator.simulator import Simulator
 from mxir.dialects.hardware.targets import DEFAULT_TARGET, TARGETS, target_named
 from mxir.dialects.types import MAX_SIZE
+from mxir.ops.gemm.precision import dtype_named
+from mxir.runtime.builtin import BuiltinKernel
 from mxir.tools.console import add_check_options, add_toolchain_options, progress
 from mxir.tools.problems import PROBLEM_OPTIONS, add_problem_arguments, read_problems
+from mxir.tools.sizes import stated_activations
 
 _BOXES_LISTED = 2  # for each variant in the text; the JSON has all
 
@@ -62,11 +65,22 @@ def run(arguments: argparse.Namespace) -> int:
     chips = sorted({kernel.signature.target for kernel in kernels}) or [DEFAULT_TARGET]
     targets = targets or [target_named(name) for name in chips]
     simulator = None if arguments.no_check else Simulator(check=arguments.check_races)
-    subjects = [*cases, *kernels]
+    quantisers = [x.build(target.name) for x in _quantisers(arguments) for target in targets]
+    subjects = [*cases, *kernels, *quantisers]
     write_export(folder, *build_export(subjects, targets, arguments.name, simulator, progress))
     manifest = read_manifest(folder)
     print(json.dumps(manifest, indent=2) if arguments.json else _as_text(manifest, folder))
     return 0
+
+
+def _quantisers(arguments: argparse.Namespace) -> list[BuiltinKernel]:
+    """What `mxir.quantize` runs on a GPU to make the A of `--quantize-a`."""
+    from mxir.ops.quantize.specs import SOURCES, quantiser_kernels
+
+    activations, source = stated_activations(arguments), dtype_named(arguments.type or "f16").name
+    if not (activations and arguments.quantize_a.is_scaled and source in SOURCES):
+        return []
+    return quantiser_kernels(SOURCES[source], arguments.quantize_a.code, activations.block or None)
 
 
 def _as_text(manifest: dict[str, Any], folder: Path) -> str:

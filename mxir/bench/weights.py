@@ -152,7 +152,7 @@ def _family(x: Weights) -> Family:
         tensor_class(row)._format_for(x.block, table)
         return families.Bitsandbytes(table, x.block)
     if x.block != row.block:
-        raise Error(f"{x.format} has blocks of {row.block}, not {x.block}")
+        raise Error(f"{x.format} has a scale for blocks of {row.block}, not of {x.block}")
     if kind == "GgufTensor":
         return families.Gguf(_GGUF_NAMES[row.name])
     mx = families.Mx(row.name.removeprefix("mx_"), row.code.dtype)

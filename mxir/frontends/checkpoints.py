@@ -34,7 +34,8 @@ def cases_of(
         with_m = functools.partial(_operands, weight, dtype, has_bias)
         for m in rows:
             yield Case(f"{label}, {m}x{n}x{k}", with_m(m), len(names), with_m)
-        if isinstance(stored, Quantised) and any(x.endswith(_EMBEDDINGS) for x in names):
+        has_own_rows = isinstance(stored, Quantised) and stored._format.block_rows == 1
+        if has_own_rows and any(name.endswith(_EMBEDDINGS) for name in names):
             yield CaseOfAnyN(f"{label}, looked up", _lookup(stored, dtype))
 
 

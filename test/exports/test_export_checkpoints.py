@@ -140,7 +140,7 @@ mxir.runtime.calls.Call.may_copy = True  # CPU tensors stand for the GPU's
 weights = mxir.read_weights({model!r})
 for name, m in (("q.weight", 1), ("up.weight", 21)):
     x, w = torch.randn(m, 64).bfloat16(), weights[name]
-    y = mxir.torch.Linear.from_tensor(w)(x).double()
+    y = mxir.torch.Linear(w)(x).double()
     expected = x.double() @ torch.from_numpy(w.dequantize()).double().T
     assert (y - expected).norm() < 6e-3 * expected.norm()
 assert len(hip.launches) >= 2 and not hip.refusals

@@ -133,6 +133,26 @@ def test_a_log_keeps_its_types_strides_and_batch(bench, hip):
     assert complex_["flops"] == 8 * 8 * 4 * 16
 
 
+@pytest.mark.parametrize("series", suites.every_format("bf16", TARGETS["gfx1201"])[-6:])
+def test_a_problem_is_found_again_in_its_operands_and_its_fields(series):
+    problem = series.gemm(3, (130, 256))
+    assert Gemm.of(problem.case("gfx1201").operands) == problem
+    assert Gemm.from_fields(json.loads(json.dumps(problem.fields()))) == problem
+
+
+@pytest.mark.slow
+def test_all_formats_are_checked_and_held_against_int4(bench, hip):
+    only = "int4/128.repacked|q4_k.[0-9]|desc_act|/128x128"
+    assert bench(f"--all-formats --layers 32x256 -m 3 --only {only} --save suite")[0] == 0
+    status, out, _ = bench("--from suite")
+    rows, means = ({x["series"]: x for x in report()[key]} for key in ("rows", "means"))
+    assert (status, len(rows), "| GB/s | Share |" in out) == (0, 5, True)
+    int4, q4_k = rows["f16 x int4/128 repacked"], rows["f16 x q4_k"]
+    assert (int4["stored_bytes"], q4_k["stored_bytes"]) == (32 * 132, 32 * 144)
+    share = 144 / 132 * int4["mxir"]["microseconds"] / q4_k["mxir"]["microseconds"]
+    assert means["f16 x q4_k"]["bandwidth_over_baseline"]["mean"] == pytest.approx(share)
+
+
 def test_a_model_keeps_its_zero_points_and_accuracy_level():
     weights = Weights("int4", 64, has_zero_points=True, narrowed="bf16")
     problem = Gemm(3, 16, 128, "f32", weights, "f32")
@@ -159,6 +179,8 @@ def test_with_no_gpu_there_are_counts_and_no_times(bench):
         ("--quick --weights int4 --block-size 48", "power of two"),
         ("--quick --type i8", "for 8 bits, give sizes"),
         ("--quick --repack", "go with --weights"),
+        ("--all-formats --weights int4", "neither --weights nor --quick"),
+        ("--all-formats --layers 64x96", "which K = 96 does not fill"),
         ("--quick --layout rr", "--layout goes with sizes"),
         ("--quick 1 2 3", "--quick does not go with sizes"),
         ("--from nowhere", "cannot read"),
@@ -193,8 +215,6 @@ def test_all_formats_has_every_row_in_each_of_its_orders():
 @pytest.mark.parametrize("series", EVERY_FORMAT, ids=lambda x: x.gemm(1, (1, 1)).series)
 def test_the_reference_decodes_every_format_as_mxir_does(series, rng):
     weights, rows = series.activations or series.weights, np.array([0, 1, 129, 4])
-    if weights.has_desc_act and not hasattr(mxir.NBitsTensor, "sorted_by_group"):
-        pytest.skip()
     parts = weights.random_parts(130, 512, np.dtype("f2"), rng)
     values, tensor = weights.values(parts, rows, 512), weights.tensor(parts, 512, "gfx1201")
     np.testing.assert_allclose(values, tensor.dequantize()[rows], 1e-6, 1e-7)

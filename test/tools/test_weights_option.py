@@ -1,5 +1,6 @@
 """`--weights` in the commands, and the times that they print on a GPU."""
 
+import argparse
 import json
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import pytest
 from support import exact, random, relative_error
 
 import mxir
+from mxir.formats.table import FORMATS
 from mxir.tools.cli import main
+from mxir.tools.problems import add_problem_arguments, read_problems
 
 
 @pytest.fixture
@@ -39,6 +42,42 @@ def test_gemm_on_random_weights(command, options, types):
     assert "\ntime " not in out
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "types"),
+    [
+        ("--weights Q4_K", "f16 x q4_k -> f16"),
+        ("--weights q6_k --repack --type bf16", "bf16 x q6_k repacked -> bf16"),
+        ("--weights nf4 --block-size 128", "f16 x nf4/128 -> f16"),
+        ("--weights int4 --asymmetric --desc-act", "f16 x int4/32 asymmetric desc_act -> f16"),
+        ("--weights scaled_int8 --quantize-a scaled_int8", "scaled_int8 x scaled_int8 -> f16"),
+        ("--weights fp8 --block 16x128 --quantize-a fp8", "e4m3/128 x scaled_e4m3/16x128 -> f16"),
+    ],
+)
+def test_gemm_on_the_formats_of_checkpoints(command, options, types):
+    status, out, _ = command(f"gemm 3 40 256 {options}")
+    assert (status, types in out, "agrees with NumPy" in out) == (0, True, True)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_every_row_of_the_table_has_a_name(name):
+    add_problem_arguments(parser := argparse.ArgumentParser())
+    parser.set_defaults(target=None)
+    [case] = read_problems(parser.parse_args(["1", "8", "256", "--weights", name.upper()]))
+    assert case.operands.formats["b"] == FORMATS[name]
+
+
+@pytest.mark.slow
+def test_an_export_has_the_quantiser_of_its_activations(command, rng, monkeypatch):
+    assert command("export 2 32 128 --weights fp8 --quantize-a fp8 --type bf16 -o out")[0] == 0
+    x, w = random(rng, (2, 128), "bfloat16"), mxir.quantize(random(rng, (32, 128), "f4"), "fp8")
+    monkeypatch.setenv("MXIR_EXPORT", str(Path("out").absolute()))
+    a = mxir.quantize(x, "fp8", device="sim")
+    got = mxir.gemm(a, w.T, out_dtype=x.dtype)
+    assert relative_error(a.dequantize(), exact(x)) < 0.04
+    assert relative_error(got, exact(a.dequantize()) @ w.dequantize().T) < 4e-3
+
+
 def test_gemm_quantises_a_file(command, rng):
     a, b = random(rng, (3, 128), "f2"), random(rng, (128, 40), "f2")
     np.save("a.npy", a)
@@ -46,6 +85,7 @@ def test_gemm_quantises_a_file(command, rng):
     assert command("gemm a.npy b.npy --weights int4 --block 64 --repack -o d.npy")[0] == 0
     weights = mxir.quantize(b.T, "int4", block_size=64).dequantize()
     assert relative_error(np.load("d.npy"), exact(a) @ weights.T) < 1e-3
+    assert "cannot quantise to q8_0; give sizes" in command("gemm a.npy b.npy --weights q8_0")[2]
 
 
 @pytest.mark.slow
@@ -69,6 +109,14 @@ def test_tune_names_the_weights(command):
         ("gemm 1 8 32 --weights int3", "choose from int2"),
         ("gemm 1 8 32 --weights mxfp4 --block-size 64", "blocks of 32"),
         ("gemm 1 8 32 --weights int4 --block-size 0", "power of two"),
+        ("gemm 1 8 32 --weights q4_k", "K = 32 does not fill"),
+        ("gemm 1 8 256 --weights q4_k --block-size 64", "q4_k has a scale for blocks of 32"),
+        ("gemm 1 8 32 --weights int4 --block-size 2x32", "lie within one row"),
+        ("gemm 1 8 32 --weights fp8 --block-size 3x32", "powers of two"),
+        ("gemm 1 8 32 --weights fp8 --block-size big", "such as 64 or 128x128"),
+        ("gemm 1 8 64 --weights nf4 --repack", "no repacked order"),
+        ("gemm 1 8 64 --weights nf4 --desc-act", "only integers"),
+        ("gemm 1 8 32 --quantize-a fp8", "go with --weights"),
         ("gemm 1 8 32 --block-size 64", "go with --weights"),
         ("gemm 1 8 32 --weights int4 --layout rr", "rc or cc"),
         ("gemm 1 8 32 --weights int4 --type i8", "float16"),
