@@ -163,14 +163,17 @@ def _dequantize(op: ir.Operation) -> None:
     axis, is_interleaved = _axis(op), attribute_of(op, "interleaved", False)
     codes, values = tile_type(op.operands[0].type), tile_type(op.results[0].type)
     if len(codes.shape) != 2 or codes.layout != values.layout:
-        raise Error("needs its codes and its result in one layout of rank 2")
+        raise Error(f"needs its codes and its result in one layout of rank 2: {codes}, {values}")
     if is_interleaved and codes.layout.run_length(axis) * codes.element.bits < 32:
         raise Error("needs each lane to hold whole dwords of interleaved codes")
     for shared in list(op.operands)[1:]:
         if isinstance(shared.type, ir.ShapedType) and not _serves(
             tile_type(shared.type), codes, axis
         ):
-            raise Error("needs each lane to hold the scales and zero points of its own codes")
+            raise Error(
+                "needs each lane to hold the scales and zero points of its own codes, "
+                f"but has a {tile_type(shared.type)} for a {codes}"
+            )
 
 
 def _serves(shared: TileType, codes: TileType, axis: int) -> bool:
