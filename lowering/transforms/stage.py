@@ -26,6 +26,9 @@ from mxir.dialects.support.bindings import at, children, erase, producer, users,
 from mxir.dialects.support.bindings import replace as replace_op
 from mxir.dialects.types import ACCESS_BITS, LdsType, TileType
 from mxir.dialects.verify_dots import instruction_for_dot
+from mxir.lowering.transforms.pipelining.analysis import loop_depth
+
+_DOTS = {"mx.dot", "mx.scaled_dot"}
 
 
 def stage_through_lds(function: ir.Operation, target: Target) -> None:
@@ -45,7 +48,7 @@ def stage_through_lds(function: ir.Operation, target: Target) -> None:
         staged.update(dict.fromkeys((op.results[0] for op in group), buffer))
 
     conversions = [op for group in groups.values() for op in group]
-    for op in filter(_is_part, conversions):
+    for op in (op for op in conversions if _is_read_at_once(op, target)):
         [result] = op.results
         with ir.InsertionPoint(op), at(op):
             part = ops.lds_load(staged.pop(result), tile_type(result.type), ops.part_origin(op))
@@ -77,6 +80,17 @@ def _is_part(conversion: ir.Operation) -> bool:
     return "at" in conversion.attributes
 
 
+def _is_read_at_once(conversion: ir.Operation, target: Target) -> bool:
+    """Rather than slice by slice, as dots need it. An operand that a loop never changes stays in
+    registers, if it leaves most of them free."""
+    readers, tile = users(conversion.result), tile_type(conversion.result.type)
+    if _is_part(conversion) or any(reader.name != "mx.dot" for reader in readers):
+        return True
+    vgprs = tile.layout.register_count * tile.element.bits // 32
+    is_reused = any(loop_depth(reader) > loop_depth(conversion) for reader in readers)
+    return is_reused and vgprs <= min(target.max_vgprs, target.vgprs_per_simd // 2) // 4
+
+
 def _row_axis(read: TileType) -> int:
     """Along K for the operand of a dot, and otherwise along the part's longest side."""
     if isinstance(read.encoding, DotOperand):
@@ -87,15 +101,12 @@ def _row_axis(read: TileType) -> int:
 def _is_staged(conversion: ir.Operation) -> bool:
     source, result = tile_type(conversion.operands[0].type), tile_type(conversion.results[0].type)
     readers = {reader.name for reader in users(conversion.results[0])}
-    feeds_dots = isinstance(result.encoding, DotOperand) and readers == {"mx.dot"}
+    feeds_dots = isinstance(result.encoding, DotOperand) and set() < readers <= _DOTS
+    moves_part = _is_part(conversion) and source.layout.threads != result.layout.threads
     run = min(tile.layout.run_length(_row_axis(result)) for tile in (source, result))
     bits = source.element.bits
     is_storable = bits > 1 and run * bits >= (96 if bits == 6 else 8)
-    return (
-        isinstance(source.encoding, Blocked)
-        and is_storable
-        and (feeds_dots or _is_part(conversion))
-    )
+    return isinstance(source.encoding, Blocked) and is_storable and (feeds_dots or moves_part)
 
 
 def _store(group: list[ir.Operation], growth: float, target: Target) -> ir.Value:

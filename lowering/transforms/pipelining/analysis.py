@@ -33,6 +33,15 @@ def is_pure(op: ir.Operation) -> bool:
     return op.name in _PURE or ops.is_elementwise(op)
 
 
+def loop_depth(op: ir.Operation) -> int:
+    """How many loops lie around it."""
+    depth = 0
+    while op.parent is not None:
+        op = op.parent
+        depth += op.name in ("scf.for", "scf.while")
+    return depth
+
+
 @dataclass
 class BufferUse:
     """A loop's accesses to one buffer or ring."""
