@@ -88,6 +88,33 @@ class Tile:
 
 
 @dataclass(frozen=True)
+class HoistEdgeChecks:
+    """Split each loop marked mx.prefetch into runs, whose loads need checks only at the start."""
+
+    name: ClassVar[str] = "mx-hoist-edge-checks"
+
+    def __call__(self, module: ir.Operation) -> None:
+        from mxir.lowering.transforms.edges import hoist_edge_checks
+
+        for function in _functions(module, "scf.for"):
+            hoist_edge_checks(function)
+
+
+@dataclass(frozen=True)
+class ChooseLayouts:
+    """Give each tile that has no encoding one, from the chip, the dots and the arrays' promises."""
+
+    name: ClassVar[str] = "mx-choose-layouts"
+    target: str | None = None
+
+    def __call__(self, module: ir.Operation) -> None:
+        from mxir.lowering.transforms.layouts.rewrite import choose_layouts, has_open_tiles
+
+        for function in filter(has_open_tiles, _functions(module)):
+            choose_layouts(function, _target(module, self.target))
+
+
+@dataclass(frozen=True)
 class StageThroughLds:
     """Send blocked operands of dots through LDS buffers, and read them back in slices of K."""
 
@@ -164,6 +191,8 @@ class ConvertToRocdl:
 BUILTIN_PASSES = (
     ConvertLinalg,
     Tile,
+    HoistEdgeChecks,
+    ChooseLayouts,
     StageThroughLds,
     Prefetch,
     CopyToLds,

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, overload
 from mxir.dialects.errors import Error
 from mxir.lowering.passes import (
     BUILTIN_PASSES,
+    ChooseLayouts,
     ConvertLinalg,
     ConvertToRocdl,
     CopyToLds,
+    HoistEdgeChecks,
     PlaceBarriers,
     Prefetch,
     StageThroughLds,
@@ -192,6 +194,8 @@ def default_pipeline() -> Pipeline:
         [
             ConvertLinalg(),
             Tile(),
+            HoistEdgeChecks(),
+            ChooseLayouts(),
             "canonicalize",
             "cse",
             StageThroughLds(),

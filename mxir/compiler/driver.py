@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -33,8 +34,17 @@ def compile(
     *,
     target: str | None = None,
     pipeline: Iterable[Pass] | None = None,
+    waves: int | None = None,
 ) -> Kernel:
-    """Compile a kernel given as text, as the path of a file, or by `mxir.tile.kernel`."""
+    """Compile a kernel given as text, as the path of a file, or by `mxir.tile.kernel`.
+
+    `waves` is the size of a workgroup. By default it is that of the kernel's encodings, or if it
+    has none, one that suits its tiles.
+    """
+    if waves is not None:
+        if not isinstance(waves, numbers.Integral) or isinstance(waves, bool) or waves < 1:
+            raise Error(f"waves must be a positive integer, not {waves!r}")
+        waves = int(waves)
     if isinstance(source, os.PathLike):
         text, filename = read_source(Path(source)), os.fspath(source)
     else:
@@ -45,18 +55,22 @@ def compile(
 
     def build() -> Kernel:
         if isinstance(source, str | os.PathLike):
-            _rehearse(text, filename, target, builtin_prefix(passes))
-        kernel = compile_kernel(text, target=target, pipeline=passes, filename=filename)
+            _rehearse(text, filename, target, waves, builtin_prefix(passes))
+        kernel = compile_kernel(
+            text, target=target, pipeline=passes, filename=filename, waves=waves
+        )
         _ = kernel.report  # it notices when LLVM has made no kernel of the function
         return kernel
 
     if not passes.is_builtin:  # nothing says what a user's pass will do next time
         return build()
     # The file's name is part of the result: notes and the simulator's findings point into it.
-    return cached_kernel(repr((text, filename, target, passes)), find_toolchain(), build)
+    return cached_kernel(repr((text, filename, target, waves, passes)), find_toolchain(), build)
 
 
-def _rehearse(text: str, filename: str, target: str | None, passes: Pipeline) -> None:
+def _rehearse(
+    text: str, filename: str, target: str | None, waves: int | None, passes: Pipeline
+) -> None:
     from mxir.dialects import ops
     from mxir.dialects.support.bindings import translate_to_llvm_ir
     from mxir.dialects.support.rehearsal import rehearse
@@ -66,6 +80,7 @@ def _rehearse(text: str, filename: str, target: str | None, passes: Pipeline) ->
         module = parse(text, filename)
         if ops.TARGET not in module.operation.attributes:
             ops.set_attribute(module.operation, ops.TARGET, target or DEFAULT_TARGET)
+        _state_waves(module.operation, waves)
         run_pipeline(passes, module)
         translate_to_llvm_ir(module)
 
@@ -79,6 +94,7 @@ def compile_kernel(
     pipeline: Iterable[Pass] | None = None,
     filename: str = "<string>",
     notes: tuple[str, ...] = (),
+    waves: int | None = None,
 ) -> Kernel:
     """Compile a module with one kernel, at any level from graph ops to the LLVM dialect."""
     from mxir.compiler import ptx
@@ -103,6 +119,7 @@ def compile_kernel(
             ops.set_attribute(
                 module.operation, ops.TARGET, target_named(target or DEFAULT_TARGET).name
             )
+        _state_waves(module.operation, waves)
         text = print_module(module.operation)
 
         # The schedule may be chosen as late as in mx-tile, and does not outlast the lowering.
@@ -125,6 +142,8 @@ def compile_kernel(
         lowered = print_module(module.operation, locations=True)
     if target not in (None, chip.name):
         raise Error(f"{filename} is for {chip.name}, not for {target}")
+    if waves not in (None, signature.waves):
+        raise Error(f"{filename} has {signature.waves} waves, not {waves}")
 
     if chip.runtime == "cuda":
         ptx.require_name(name)
@@ -133,6 +152,15 @@ def compile_kernel(
     return Kernel(
         name, hsaco, signature, lowered, text, llvm_ir, asm, schedule, counts, notes, toolchain
     )
+
+
+def _state_waves(module: ir.Operation, waves: int | None) -> None:
+    from mxir.dialects import ops
+    from mxir.dialects.support.bindings import walk
+
+    for function in walk(module, "func.func") if waves else ():
+        if ops.KERNEL in function.attributes and ops.WAVES not in function.attributes:
+            ops.set_attribute(function, ops.WAVES, waves)
 
 
 def _schedule_of(module: ir.Operation) -> clients.Schedule | None:

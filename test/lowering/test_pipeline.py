@@ -54,9 +54,8 @@ def do_nothing(module):
 
 
 def test_editing_by_name():
-    pipeline = (
-        DEFAULT["mx-tile":"mx-prefetch"].replace("cse", "cse", do_nothing).without("canonicalize")
-    )
+    tile_level = DEFAULT["mx-tile":"mx-hoist-edge-checks"] + DEFAULT["canonicalize":"mx-prefetch"]
+    pipeline = tile_level.replace("cse", "cse", do_nothing).without("canonicalize")
     pipeline = pipeline.insert_before("mx-tile", CountOps("x", [1, 2])).insert_after(
         "do-nothing", "sccp"
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from mxir.dialects.elements import Element
@@ -20,10 +21,10 @@ def is_column_major(array: ArrayType) -> bool | None:
     return None if rows == columns else rows < columns
 
 
-def facing(plain: MatrixEncoding, output: ArrayType) -> MatrixEncoding:
+def facing(plain: MatrixEncoding, output: ArrayType | None) -> MatrixEncoding:
     """Puts a lane's registers along the contiguous axis if they form a run, else the lanes."""
     has_runs = plain.instructions[0].d.run_length(0) > 1
-    return replace(plain, transposed=has_runs != bool(is_column_major(output)))
+    return replace(plain, transposed=has_runs != bool(output and is_column_major(output)))
 
 
 def vector_accumulator(
@@ -63,6 +64,38 @@ def dot_operand(
     lanes_along_k = max(2, own.shape[1] // own.register_count)
     widest = min(ACCESS_BITS // element.bits, depth // lanes_along_k)
     return DotOperand(index, parent, k_width=widest if own.register_count < widest else None)
+
+
+def coalesced(
+    shape: tuple[int, ...],
+    fast: int,
+    element: Element,
+    run: int,
+    reduced: Collection[int],
+    wave_count: int,
+    target: Target,
+) -> Blocked:
+    """Neighbouring lanes hold neighbouring runs along the axis `fast`, of at most `run` elements.
+    Waves lie along the `reduced` axes last, since they can only exchange through LDS."""
+    fast %= len(shape)
+    order = (fast, *(axis for axis in reversed(range(len(shape))) if axis != fast))
+    share = math.prod(shape) // (wave_count * target.wave_size)
+    fills_dwords = 32 // math.gcd(32, element.bits) if 1 < element.bits < 8 else 1
+    left, per_lane = list(shape), [1] * len(shape)
+    per_lane[fast] = min(max(min(run, share), fills_dwords), shape[fast])
+    left[fast] //= per_lane[fast]
+
+    def spread(count: int, axes: Sequence[int]) -> tuple[int, ...]:
+        counts = [1] * len(shape)
+        for axis in axes:
+            counts[axis] = min(left[axis], count // math.prod(counts))
+            left[axis] //= counts[axis]
+        counts[axes[-1]] *= count // math.prod(counts)  # these hold copies
+        return tuple(counts)
+
+    lanes = spread(target.wave_size, order)
+    waves = spread(wave_count, sorted(order, key=lambda axis: (axis in reduced, axis == fast)))
+    return Blocked(tuple(per_lane), lanes, waves, order)
 
 
 def code_run(code: Element) -> int:

@@ -1,0 +1,127 @@
+"""Rewrite the dots that the chip has no instruction for, so that one source serves every chip.
+
+Operands are only ever widened, which is exact, and each rewrite leaves a remark.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from mlir import ir
+
+from mxir.dialects import ops
+from mxir.dialects.attributes import element_of, is_tensor, tile_type, to_type
+from mxir.dialects.elements import BF16, E8M0, F16, F32, F64, I8, I32, Element
+from mxir.dialects.errors import Error
+from mxir.dialects.expr import Expr, constant, emit
+from mxir.dialects.hardware.instructions import MX_BLOCK, instructions_for
+from mxir.dialects.hardware.targets import Target
+from mxir.dialects.remarks import remark
+from mxir.dialects.support.bindings import at, walk
+from mxir.dialects.support.bindings import replace as replace_op
+from mxir.dialects.types import shape_text
+from mxir.lowering.transforms.layouts.dots import Dot
+from mxir.lowering.transforms.layouts.uses import has_block_scales, is_open
+
+_EXACT_DEPTH = 256  # so many products of bytes add up exactly in f32
+
+
+def widen_dots(function: ir.Operation, target: Target) -> None:
+    for op in walk(function, "mx.dot", "mx.scaled_dot"):
+        if is_open(op.results[0]):
+            with ir.InsertionPoint(op), at(op):
+                rewrite = _widened if op.name == "mx.dot" else _by_blocks
+                if (result := rewrite(Dot(op, target), target)) is not None:
+                    replace_op(op, [result])
+
+
+def _no_instruction(dot: Dot, target: Target) -> str:
+    shape = shape_text((*dot.c.shape[-2:], dot.a.shape[-1]))
+    types = f"{dot.a.element} x {dot.b.element} into {dot.c.element}"
+    return f"has no instruction on {target.name} for {shape} of {types}"
+
+
+def _widened(dot: Dot, target: Target) -> ir.Value | None:
+    if dot.instruction:
+        return None
+    given = dot.a.element, dot.b.element, dot.c.element
+    for operand, total in _wider_types(dot):
+        if has_instruction := _has_instruction(dot, operand, total, target):
+            break
+        if operand == total:
+            break
+    else:
+        raise Error(_no_instruction(dot, target))
+    way = f"multiplies {operand} into {total}" + ("" if has_instruction else " with vector FMAs")
+    remark(dot.op, f"{_no_instruction(dot, target)}, so it {way}")
+    if given == (operand, operand, total):
+        return None
+    a, b, c = map(Expr, dot.op.operands)
+    a, b = (ops.convert(Expr(_opened(x.value)), operand) for x in (a, b))
+    if total.is_float == dot.c.element.is_float:
+        product = ops.dot(a.value, b.value, ops.convert(c, total).value)
+        return ops.convert(Expr(product), dot.c.element).value
+    product = ops.dot(a.value, b.value, constant(to_type(replace(dot.c, element=total)), 0))
+    return (c + ops.convert(Expr(product), dot.c.element)).value
+
+
+def _opened(tile: ir.Value) -> ir.Value:
+    return tile if is_open(tile) else ops.convert_layout(tile, None)
+
+
+def _wider_types(dot: Dot) -> Iterator[tuple[Element, Element]]:
+    """Types that hold both operands, each with its accumulator's, fastest first."""
+    operands, total = {dot.a.element, dot.b.element}, dot.c.element
+    if not total.is_float:
+        if total != I32 or any(x.is_float or x.bits > 8 for x in operands):
+            return
+        if all(x == I8 or x.bits < 8 for x in operands):
+            yield I8, I32
+        if dot.a.shape[-1] <= _EXACT_DEPTH:
+            yield from ((F16, F32), (F32, F32))
+    elif all(x.is_float and x.bits <= max(32, total.bits) for x in operands):
+        wide = {x for x in operands if x.bits > 8 or x == E8M0}
+        if total != F64:
+            yield from ((half, F32) for half in (F16, BF16) if wide <= {half})
+        yield (F64, F64) if total == F64 else (F32, F32)
+
+
+def _has_instruction(dot: Dot, operand: Element, total: Element, target: Target) -> bool:
+    problem = (*dot.c.shape[-2:], dot.a.shape[-1])
+    rows = instructions_for(target.generation, operand, operand, total)
+    return any(all(map(int.__ge__, problem, row.shape)) for row in rows)
+
+
+def _by_blocks(dot: Dot, target: Target) -> ir.Value | None:
+    """Without scaled instructions, each block along K gets a dot whose result is scaled."""
+    (m, depth), n = dot.a.shape[-2:], dot.b.shape[-1]
+    a, b, accumulator, *scales = dot.op.operands
+    if not has_block_scales(dot.op):
+        if not dot.instruction:
+            raise Error(_no_instruction(dot, target))
+        return None
+    counts = [
+        tile_type(x.type).shape[-1 - i] if is_tensor(x.type) else 0 for i, x in enumerate(scales)
+    ]
+    is_mx = all(element_of(x.type) == E8M0 for x in scales) and set(counts) <= {
+        0,
+        depth // MX_BLOCK,
+    }
+    if is_mx and dot.instruction:
+        return None
+    remark(dot.op, f"has no scaled instruction on {target.name}, so it scales each block's sum")
+    block = depth // max(counts)
+
+    def part(tile: ir.Value, side: int, start: int, length: int) -> ir.Value:
+        shape, origin = ((length, n), (start, 0)) if side else ((m, length), (0, start))
+        return ops.convert_part(tile, None, shape, origin)
+
+    for start in range(0, depth, block):
+        factors = [
+            part(x, side, start * count // depth, 1) if count > 1 else x
+            for side, (x, count) in enumerate(zip(scales, counts, strict=True))
+        ]
+        operands = [part(a, 0, start, block), part(b, 1, start, block), accumulator, *factors]
+        accumulator = emit("mx.scaled_dot", operands, accumulator.type)
+    return accumulator
