@@ -267,6 +267,10 @@ def describe(operands: Operands, target: Target) -> Problem:
         if name in PRODUCT_OPERANDS and _gains_from_alignment(array, name, format_, target):
             array = addressing_class(value, target, name in operands.repeated_rows, True)
         side, _, part = name.partition(".")
+        if part == "scales" and operands.formats[side].block_rows > 1:
+            # One row of blocks does not say how the next would lie.
+            array = replace(array, strides=(None,) * value.ndim, promises=Global())
+            return _with_span(array, value)
         # Scales and the like get scalar loads, so need no alignment, unless they lie in records.
         if name in operands.extras and part not in operands.formats[side].records:
             return replace(array, promises=replace(array.promises, align=1, multiple=1))
