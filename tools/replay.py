@@ -148,7 +148,8 @@ def summary(call: Call) -> str:
         "activation": call.activation,
     }
     for name, matrix in call.matrices().items():
-        if not _is_dense(matrix, call.shape(name)):
+        is_implied = name.endswith("_scales") and not call.has_mx_scales(name[0])
+        if not is_implied and not _is_dense(matrix, call.shape(name)):
             details[f"{name}.strides"] = ",".join(map(str, matrix.strides))
         details[f"{name}.offset"] = matrix.offset and str(matrix.offset)
     if call.d.strides[-2] != 1 and not details.get("d.strides"):
@@ -160,6 +161,8 @@ def _type_name(call: Call, name: str) -> str:
     dtype = call.matrices()[name].dtype
     if call.has_mx_scales(name):
         return next(f"mx-{short}" for short, code in CODES.items() if code.dtype == dtype.name)
+    if scales := call.scales_of(name):
+        return f"{'vector' if any(scales.strides) else 'scalar'}-{short_name(dtype)}"
     return short_name(dtype)
 
 

@@ -15,6 +15,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.hardware.instructions import MX_BLOCK
 from mxir.dialects.hardware.targets import TARGETS
 from mxir.formats.quantised import Quantised
+from mxir.formats.scaled import ScaledTensor
 from mxir.formats.table import MX_FORMATS
 from mxir.lowering.gemm.schedule import ceil_div
 from mxir.ops.gemm.operands import Array, Operands, Options, gather_operands, strided
@@ -118,7 +119,9 @@ class Call:
     activation: str | None = None
     conjugate_a: bool = False
     conjugate_b: bool = False
-    a_scales: Matrix | None = None  # these make `a` MX codes, which are packed if under 8 bits
+    # With e8m0 these make `a` MX codes, which are packed if under 8 bits. With f32 they scale each
+    # row of A or column of B, and a stride of 0 makes that a scalar.
+    a_scales: Matrix | None = None
     b_scales: Matrix | None = None
 
     @classmethod
@@ -153,11 +156,17 @@ class Call:
     def shape(self, name: str) -> tuple[int, ...]:
         if name == "bias":
             return (self.m if self.is_bias_per_row else self.n,)
-        k = ceil_div(self.k, MX_BLOCK) if name.endswith("_scales") else self.k
+        k = self.k
+        if name.endswith("_scales"):
+            k = ceil_div(k, MX_BLOCK) if self.has_mx_scales(name[0]) else 1
         return (*self.batch, k if name[0] == "b" else self.m, k if name[0] == "a" else self.n)
 
     def has_mx_scales(self, name: str) -> bool:
-        return f"{name}_scales" in self.matrices()
+        scales = self.scales_of(name)
+        return scales is not None and scales.dtype != np.float32
+
+    def scales_of(self, name: str) -> Matrix | None:
+        return self.matrices().get(f"{name}_scales")
 
     def stored(self, name: str) -> tuple[Matrix, tuple[int, ...]]:
         """The layout and the shape of the array that holds a matrix."""
@@ -183,17 +192,21 @@ class Call:
                 views[name] = matrix.at(pointers[name], shape)
         except ValueError:
             raise Error("a matrix has more elements or axes than an array can") from None
-        for name in filter(self.has_mx_scales, "ab"):
+        for name in filter(self.scales_of, "ab"):
             views[name] = self._quantised(name, views[name], views.pop(f"{name}_scales"))
         bias, conjugated = views.pop("bias", None), (self.conjugate_a, self.conjugate_b)
         if self.is_bias_per_row:
-            views = {name: x.T if self.has_mx_scales(name) else x.mT for name, x in views.items()}
+            views = {name: x.T if self.scales_of(name) else x.mT for name, x in views.items()}
             views["a"], views["b"], conjugated = views["b"], views["a"], conjugated[::-1]
         a, b, c, d = map(views.get, "abcd")
         options = Options(self.activation, None, self.compute, *conjugated)
         return gather_operands(a, b, c, self.alpha, self.beta, bias, d, options, allocate=False)
 
     def _quantised(self, name: str, codes: Array, scales: Array) -> Quantised:
+        if not self.has_mx_scales(name):
+            return (
+                ScaledTensor(codes, scales) if name == "a" else ScaledTensor(codes.mT, scales.mT).T
+            )
         matrix, k_axis = self.matrices()[name], -1 if name == "a" else -2
         axis = packed_axis(matrix, self.shape(name))
         along: Literal["k", "rows"] = "k" if axis == k_axis else "rows"

@@ -14,6 +14,7 @@ from mxir.dialects.elements import E8M0
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.instructions import MX_BLOCK
 from mxir.dialects.types import MAX_SIZE
+from mxir.formats.table import SCALED_FORMATS
 from mxir.frontends.blas.call import Call, Matrix, column_major_strides, stored_shapes
 from mxir.frontends.blas.names import DTYPES, HARMLESS_FLAGS, SIGNATURES
 from mxir.frontends.blas.vocabulary import (
@@ -91,9 +92,11 @@ class _Fields:
         self._check_flags()
         m, n, k = (self._size(name, _SIZE if self._is_bench else None) for name in "mnk")
         types = self._types()
+        if any(self._has_float_scales(name, types) for name in "ab"):
+            types["compute"] = DTYPES["f32_r"]  # that of alpha. Two int8 operands still sum in i32.
         layout = self._any_strides if self._function == "gemm_ext2" else self._column_major
         call = self._with_epilogue(layout(m, n, k, types))
-        a_scales, b_scales = self._scales(call.a, call, "a"), self._scales(call.b, call, "b")
+        a_scales, b_scales = (self._scales(name, call, types) for name in "ab")
         if a_scales or b_scales:
             call = replace(call, a_scales=a_scales, b_scales=b_scales)
         count = self._size("call_count", 1, limit=2**63)
@@ -195,17 +198,32 @@ class _Fields:
         a, b, c, d = (matrices[name] for name in "abcd")
         return Call(batch, m, n, k, alpha, beta, compute, a, b, c if beta else None, d)
 
-    def _scales(self, codes: Matrix, call: Call, name: str) -> Matrix | None:
-        """Those of "a" or "b", if it is MX. They are dense, and in the order of its codes."""
-        flag = f"scale{name.upper()}"
+    def _scale_mode(self, name: str) -> str:
+        return SCALE_MODES.get(self._values.get(f"scale{name.upper()}", "0").lower(), "this")
+
+    def _has_float_scales(self, name: str, types: dict[str, DType]) -> bool:
+        """Whether "a" or "b" is a `ScaledTensor`."""
+        is_scaled = self._scale_mode(name) in ("scalar", "vector")
+        return is_scaled and types[name].name in SCALED_FORMATS and types["d"].kind != "i"
+
+    def _scales(self, name: str, call: Call, types: dict[str, DType]) -> Matrix | None:
+        """Those of "a" or "b". MX scales are dense, and in the order of its codes."""
+        flag, codes = f"scale{name.upper()}", call.matrices()[name]
+        mode, has_float_scales = self._scale_mode(name), self._has_float_scales(name, types)
         value = self._values.pop(flag, "0")
-        mode = SCALE_MODES.get(value.lower(), "this")
-        if mode not in ("no", "scalar", "MX"):
+        if mode == "vector" and not has_float_scales:
+            what = f"a vector of scales without an 8-bit {name.upper()} and a float D"
+            raise self._unsupported(flag, value, what)
+        if mode not in ("no", "scalar", "vector", "MX"):
             raise self._unsupported(flag, value, f"{mode} scaling of {name.upper()}")
         block = (MX_BLOCK, 1) if name == "a" else (1, MX_BLOCK)
         for key, size in zip((f"{flag}BlockRowSize", f"{flag}BlockColSize"), block, strict=True):
             if (given := self._integer(key, size)) != size and mode == "MX":
                 raise self._unsupported(key, str(given), f"a block other than {MX_BLOCK} along K")
+        if has_float_scales:  # the matrices of a batch share them
+            step = int(mode == "vector")
+            strides = (step, 0) if name == "a" else (0, step)
+            return Matrix(DTYPES["f32_r"], (*[0] * len(call.batch), *strides))
         if mode == "scalar":
             self._notes.append("a scalar scale only multiplies alpha, and is replayed as 1")
         if mode != "MX":

@@ -92,11 +92,10 @@ def facts(call):
 
 def test_every_sample_is_read_or_refused_for_its_feature():
     log = read_log(SAMPLES)
-    read_lines = (*range(1, 24), *range(27, 32))
+    read_lines = (*range(1, 24), *range(25, 32))
     assert [tally.lines for tally in log.problems.values()] == [[n] for n in read_lines]
     assert log.skipped == {
         "--grouped_gemm: a grouped GEMM is not supported": [24],
-        "--scaleA 2: vector scaling of A is not supported": [25, 26],
     }
 
 
@@ -118,7 +117,15 @@ def test_every_sample_is_read_or_refused_for_its_feature():
         (SAMPLES[26], {"types": "e4m3fnuz e4m3fnuz e4m3fnuz f32"}),
         (SAMPLES[28], {"b": (12288, 1), "a_scales": (144, 1), "b_scales": (12288, 1)}),
         (SAMPLES[30], {"a": (128, 1), "a_scales": (4, 1), "b_scales": (1, 4)}),
-        ("hipblaslt-bench -r f8_r --scaleA 1 --scaleB s", {"alpha": 1, "a_scales": None}),
+        ("hipblaslt-bench -r f8_r --scaleA 1 --scaleB v", {"a_scales": (0, 0), "b_scales": (0, 1)}),
+        (
+            "hipblaslt-bench --b_type f8_r --scaleA s --scaleB 1",
+            {"a_scales": None, "b_scales": (0, 0)},
+        ),
+        (SAMPLES[24], {"a_scales": (1, 0), "b_scales": (0, 1), "is_bias_per_row": True}),
+        (SAMPLES[25].replace("alpha 1", "alpha 0.5"), {"types": "i8 i8 bf16 f32", "alpha": 0.5}),
+        (SAMPLES[25].replace("count 1", "count 2"), {"a_scales": (0, 1, 0)}),
+        ("hipblaslt-bench -r i8_r --d_type i32_r --scaleA 1", {"a_scales": None}),
         (LT_BENCH, {"bias": (1,), "is_bias_per_row": True, "b": (0, 1, 32), "c": None}),
         (LT_BENCH.replace("bias_stride 0", "bias_stride 48"), {"c": (48, 1, 0), "beta": 1}),
         (LT_BENCH.replace("batch_mode 0", "batch_mode 1"), {"b": (768, 1, 32)}),
@@ -128,7 +135,7 @@ def test_every_sample_is_read_or_refused_for_its_feature():
         (tunable("alpha: 2.0000, beta: 0.0000, bias_type: f32_r"), {"bias": None, "a": (32, 1)}),
         (tunable("activation: None, bias_type: f16_r"), {"bias": (1,), "activation": None}),
         (tunable("activation: GELU, bias_type: f16_r"), {"bias": (1,), "activation": "gelu"}),
-        (tunable("scaleA: f32_r, scaleB: f32_r", "f8_r"), {"bias": None, "a_scales": None}),
+        (tunable("scaleA: f32_r, scaleB: f32_r", "f8_r"), {"bias": None, "a_scales": (0, 0)}),
         (tunable("scaleA: f32_r, scaleB: f32_r, bias_type: f16_r", "f8_r"), {"bias": (1,)}),
         (
             tunable("alpha: (1.0000, -2.0000), beta: (0.0000, 0.0000)", "f32_r", "f32_c"),
@@ -268,6 +275,7 @@ def test_inputs_that_may_be_narrowed_are_replayed_as_stored(text):
         (BENCH.replace("-f", "\u2013f"), "cannot read '\u2013f'"),
         (BENCH.replace("200", "-200"), "-m must lie between"),
         ("hipblaslt-bench --scaleD -m 8", "a scale on D"),
+        ("hipblaslt-bench --scaleA 2", "a vector of scales without an 8-bit A"),
         ("hipblaslt-bench --a_type f4_r", "A needs --scaleA 3"),
         ("hipblaslt-bench --scaleB 3", "--scaleB 3 needs one of the types"),
         ("hipblaslt-bench -r f8_r --scaleA 1001", "swizzled MX scaling of A"),
@@ -473,6 +481,25 @@ def test_mx_problems_are_checked(tmp_path, capsys):
     assert all(0 < row["check"]["relative_error"] < 1e-3 for row in report["problems"][1:])
     assert "replayed as 1" in report["problems"][3]["notes"][0]
     assert "whole byte" in report["skipped"][0]["reason"]
+
+
+@pytest.mark.slow
+def test_scalar_and_vector_scales_are_checked(tmp_path, capsys):
+    start, both = "hipblaslt-bench -m 40 -n 24 -k 72 --transA T", "--scaleA 2 --scaleB 2"
+    lines = [
+        f"{start} {both} --a_type f8_r --b_type bf8_r --d_type bf16_r --bias_vector --beta 2",
+        f"{start} {both} --a_type i8_r --b_type i8_r --compute_type i32_r --batch_count 2",
+        f"{start} --a_type f8_fnuz_r --scaleA 1 --scaleB 1",
+    ]
+    status, output = replay(tmp_path, capsys, "\n".join(lines) + "\n", "--json")
+    problems = json.loads(output.out)["problems"]
+    assert status == 0
+    assert [row["problem"]["summary"].split()[2] for row in problems] == [
+        "vector-e4m3*vector-e5m2->bf16",
+        "vector-i8->f16",
+        "scalar-e4m3fnuz*f16->f16",
+    ]
+    assert all(0 < row["check"]["relative_error"] < 4e-3 for row in problems)
 
 
 def test_hipblaslts_biases_and_compute_types_are_checked(tmp_path, capsys):
