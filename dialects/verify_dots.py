@@ -28,7 +28,7 @@ def _dot(op: ir.Operation) -> None:
     a, b, c, d = (tile_type(value.type) for value in (*op.operands, *op.results))
     require_only_attributes(op)
     if c != d:
-        raise Error("needs its accumulator and its result to have one type")
+        raise Error(f"needs its accumulator and its result to have one type, not {c} and {d}")
     if has_encodings(op):
         _require_multipliable(a, b, c)
     else:
@@ -70,7 +70,7 @@ def _require_accumulator_scales(op: ir.Operation, a: TileType, b: TileType, c: T
         ):
             raise Error(
                 f"needs the scales of {name} to be f32 or f8E8M0FNU, as a scalar or as a "
-                f"{shape_text(shape)} tile in the encoding of C"
+                f"{shape_text(shape)} tile in the encoding of C, {c.encoding}, not {scales}"
             )
 
 
@@ -114,9 +114,15 @@ def _require_multipliable(a: TileType, b: TileType, c: TileType, is_scaled: bool
     for index, operand in enumerate((a, b)):
         encoding = operand.encoding
         if not isinstance(encoding, DotOperand) or encoding.index != index:
-            raise Error(f"needs a #mx.dot_operand encoding with index = {index} on {'AB'[index]}")
+            raise Error(
+                f"needs a #mx.dot_operand encoding with index = {index} on {'AB'[index]}, "
+                f"whose parent is {c.encoding}, not {encoding}"
+            )
         if encoding.parent != c.encoding:
-            raise Error(f"needs the parent of {'AB'[index]}'s encoding to be that of C")
+            raise Error(
+                f"needs the parent of {'AB'[index]}'s encoding to be that of C, {c.encoding}, "
+                f"not {encoding.parent}"
+            )
     assert isinstance(a.encoding, DotOperand) and isinstance(b.encoding, DotOperand)
     parts, run = a.encoding.k_parts, a.encoding.k_run
     if run != b.encoding.k_run:

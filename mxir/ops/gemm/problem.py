@@ -275,7 +275,7 @@ def describe(operands: Operands, target: Target) -> Problem:
         if name in operands.extras and part not in operands.formats[side].records:
             return replace(array, promises=replace(array.promises, align=1, multiple=1))
         if format_ and format_.packed_along == "k":
-            return _as_packed(array, value, _K_AXES[name], format_.code)
+            return as_packed(array, value, _K_AXES[name], format_.code)
         if name in PRODUCT_OPERANDS and not (format_ and format_.block):
             return _with_pitch(array, value, _K_AXES[name], target)
         return array
@@ -340,7 +340,7 @@ def _product_of_bytes(
     return a, b, F32 if a.is_float else I32
 
 
-def _as_packed(bytes_: ArrayType, array: Array, k_axis: int, code: Element) -> ArrayType:
+def as_packed(bytes_: ArrayType, array: Array, k_axis: int, code: Element) -> ArrayType:
     """The type with codes as elements, if vector loads can fetch them. Else it keeps its bytes,
     and the kernel gathers each code."""
     count, size = code.per_bytes
