@@ -14,12 +14,14 @@ from dataclasses import dataclass
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import element_of
-from mxir.dialects.elements import F32, I32, U8, Element
+from mxir.dialects.attributes import element_of, to_type
+from mxir.dialects.elements import BF16, E8M0, F32, I8, I8_CODE_DIVISOR, I32, U8, Element
 from mxir.dialects.errors import Error
-from mxir.dialects.expr import Expr
+from mxir.dialects.expr import Expr, constant
 from mxir.dialects.fields import Field, Plane
+from mxir.dialects.layouts.encodings import MAX_ENCODING_FIELD
 from mxir.dialects.layouts.layout import log2
+from mxir.dialects.types import TileType
 from mxir.formats.format import Format, Scales
 
 
@@ -40,12 +42,18 @@ def load_dequantized(
 ) -> ir.Value:
     """One tile, with no encoding yet. Along K, `origin` must be a multiple of `shape`.
 
-    Past the end of the arrays its values are zero.
+    Past the last row and the last block, its values are zero.
     """
-    if "g_idx" in arrays or format_.packed_along == "rows":
+    if "g_idx" in arrays or "permutation" in arrays or format_.packed_along == "rows":
         raise Error("a tile needs its codes and their blocks in order along K")
     indices = [Expr.of("index", x) for x in origin]
     return _Tile(format_, arrays, k_axis, indices, shape).values(element)
+
+
+def with_unit(format_: Format, scales: Expr) -> Expr:
+    """Makes up for `mx.dequantize`, which divides every i8 code as MX does."""
+    factor = format_.unit * (I8_CODE_DIVISOR if format_.code == I8 else 1)
+    return scales if factor == 1 else scales * factor
 
 
 @dataclass(frozen=True)
@@ -55,24 +63,26 @@ class _Decoder:
     k_axis: int
 
     def values(self, element: Element) -> ir.Value:
-        format_, zero_points = self.format, None
-        if "zero_points" in self.arrays:
-            is_packed = element_of(self.arrays["zero_points"].type) == U8 != format_.code
-            read = self._unpacked if is_packed else self._read
-            zero_points = self._by_group(read(self.arrays["zero_points"], format_.block))
-        elif format_.zero_point is not None:
-            zero_points = Expr.of(I32, format_.zero_point).value
+        format_ = self.format
+        if levels := [level for level in format_.scales if level.part in self.arrays]:
+            scales = self._by_group(self._product(levels).value)
+        else:  # with a power of two, bf16 needs no rounding
+            scales = constant(to_type(E8M0 if element == BF16 else element), 1)
         return ops.dequantize(
             self._codes(),
-            self._by_group(self._product(format_.scales)),
-            zero_points,
+            scales,
+            self._zero_points(),
             element,
             self.k_axis,
             self._block_attribute,
             format_.order.is_interleaved,
-            self._product(format_.offsets) if format_.offsets else None,
+            self._product(format_.offsets).value if format_.offsets else None,
             format_.table,
         )
+
+    @property
+    def _row_axis(self) -> int:
+        return -3 - self.k_axis
 
     def _codes(self) -> ir.Value:
         format_, array = self.format, self.arrays["codes"]
@@ -84,19 +94,30 @@ class _Decoder:
             return self._unpacked(array, 1)
         return _low_bits(self._read(array, 1), format_.code)
 
-    def _product(self, levels: Sequence[Scales]) -> ir.Value:
-        """One value for each of the format's shortest blocks. Several levels are exact in f32."""
-        factors = [self._level(level) for level in levels if level.block]
-        if len(factors) == 1:
-            return factors[0].value
-        return functools.reduce(operator.mul, (ops.convert(x, F32) for x in factors)).value
+    def _zero_points(self) -> ir.Value | None:
+        format_, array = self.format, self.arrays.get("zero_points")
+        if array is None:
+            return None if format_.zero_point is None else Expr.of(I32, format_.zero_point).value
+        read = self._unpacked if element_of(array.type) == U8 != format_.code else self._read
+        return self._by_group(read(array, format_.block))
+
+    def _product(self, levels: Sequence[Scales]) -> Expr:
+        """One value for each of the format's shortest blocks."""
+        factors = list(map(self._level, levels))
+        if len(factors) == 1 and not self.format.is_scaled:
+            return factors[0]
+        product = functools.reduce(operator.mul, (ops.convert(x, F32) for x in factors))
+        return with_unit(self.format, product)
 
     def _level(self, level: Scales) -> Expr:
         array, block = self.arrays[level.part], self.format.block
+        if level.block is None:
+            return Expr(self._of_whole_rows(array))
+        if level.rows > 1:
+            return Expr(self._shared_by_rows(array, level.rows))
         if level.field is None:
             return Expr(self._read(array, block))
         assert level.element is not None
-        assert level.block is not None
         field = level.field.repeated(level.block // block)
         stored = Expr(self._read(ops.field(array, self.k_axis, field, level.element), block))
         if level.is_exponent:
@@ -122,11 +143,17 @@ class _Decoder:
         """The same, where those are packed like the format's codes."""
         raise NotImplementedError
 
+    def _shared_by_rows(self, scales: ir.Value, rows: int) -> ir.Value:
+        raise NotImplementedError
+
+    def _of_whole_rows(self, scales: ir.Value) -> ir.Value:
+        raise NotImplementedError
+
 
 class _Untiled(_Decoder):
     @property
     def _block_attribute(self) -> int:
-        return 1 if "g_idx" in self.arrays else self.format.block
+        return 1 if "g_idx" in self.arrays else self.format.block or MAX_ENCODING_FIELD
 
     def _by_group(self, value: ir.Value) -> ir.Value:
         return ops.take(value, self._groups, self.k_axis) if "g_idx" in self.arrays else value
@@ -140,8 +167,16 @@ class _Untiled(_Decoder):
 
     def _unpacked(self, bytes_: ir.Value, block: int) -> ir.Value:
         is_across = self.format.packed_along == "rows" and block == 1
-        axis = -3 - self.k_axis if is_across else self.k_axis
+        axis = self._row_axis if is_across else self.k_axis
         return ops.unpack(ops.read(bytes_), axis, self.format.code)
+
+    def _product(self, levels: Sequence[Scales]) -> Expr:
+        """Scales are repeated last, so that a tile within their rows computes one."""
+        product, rows = super()._product(levels), levels[0].rows
+        return Expr(ops.repeat(product.value, self._row_axis, rows)) if rows > 1 else product
+
+    def _shared_by_rows(self, scales: ir.Value, rows: int) -> ir.Value:
+        return ops.read(scales)
 
 
 @dataclass(frozen=True)
@@ -149,12 +184,16 @@ class _Tile(_Decoder):
     origin: Sequence[Expr]
     shape: tuple[int, int]
 
-    def _read(self, array: ir.Value, block: int) -> ir.Value:
+    def _coarsened(self, block: int) -> tuple[list[Expr], tuple[int, ...]]:
+        """The tile's origin and shape in blocks. A `block` of 0 is a whole row."""
         origin, shape, axis = list(self.origin), list(self.shape), self.k_axis
-        shape[axis] = max(1, shape[axis] // block)
-        if block > 1:  # the mask changes nothing, and shows what divides the index
-            origin[axis] = origin[axis] // block & -shape[axis]
-        return ops.load(array, origin, tuple(shape))
+        shape[axis] = max(1, shape[axis] // block) if block else 1
+        if block != 1:  # the mask changes nothing, and shows what divides the index
+            origin[axis] = origin[axis] // block & -shape[axis] if block else Expr.of("index", 0)
+        return origin, tuple(shape)
+
+    def _read(self, array: ir.Value, block: int) -> ir.Value:
+        return ops.load(array, *self._coarsened(block))
 
     def _unpacked(self, bytes_: ir.Value, block: int) -> ir.Value:
         code = self.format.code
@@ -164,6 +203,20 @@ class _Tile(_Decoder):
         view = ops.field(bytes_, self.k_axis, Field(1, (Plane(code.bits, 0, strides),)), U8)
         values = self._read(view, block)
         return _low_bits(values, code) if block == 1 else values
+
+    def _shared_by_rows(self, scales: ir.Value, rows: int) -> ir.Value:
+        origin, shape = self._coarsened(self.format.block)
+
+        def indices(axis: int) -> Expr:
+            first = origin[axis].cast("arith.index_cast", I32).value
+            own = ops.iota(shape, None, axis % 2) + Expr(ops.broadcast(first, TileType(shape, I32)))
+            return own >> log2(rows) if axis == self._row_axis else own
+
+        return ops.gather(scales, indices(-2), indices(-1), origin[:-2])
+
+    def _of_whole_rows(self, scales: ir.Value) -> ir.Value:
+        _, shape = self._coarsened(self.format.block)
+        return ops.broadcast(self._read(scales, 0), TileType(shape, element_of(scales.type)))
 
 
 def _low_bits(bytes_: ir.Value, code: Element) -> ir.Value:

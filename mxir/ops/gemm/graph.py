@@ -10,14 +10,13 @@ import ml_dtypes
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import element_of, to_type
-from mxir.dialects.elements import BF16, E8M0, F32, I8, I8_CODE_DIVISOR, I32, Element
-from mxir.dialects.expr import Expr, constant, create, emit, with_element
+from mxir.dialects.attributes import element_of
+from mxir.dialects.elements import I32, Element
+from mxir.dialects.expr import Expr, create, emit, with_element
 from mxir.dialects.support.bindings import mlir_context
 from mxir.dialects.support.text import print_module
-from mxir.formats.decoding import read_dequantized
+from mxir.formats.decoding import read_dequantized, with_unit
 from mxir.formats.format import Format
-from mxir.formats.nbits import MAX_BLOCK
 from mxir.lowering.gemm.operands import may_be_padded
 from mxir.ops.gemm.problem import Problem
 from mxir.ops.gemm.specs import KernelSpec, Step
@@ -132,8 +131,6 @@ class _Graph:
     ) -> Number:
         if format_ is None:
             return self._read(name, element, is_used)
-        if format_.is_scaled:
-            return [self._scaled_operand(name, element, format_, is_used)]
         arrays = {
             key.partition(".")[2] or "codes": ops.guard(array, is_used)
             for key, [array] in self.arguments.items()
@@ -141,25 +138,6 @@ class _Graph:
         }
         values = read_dequantized(format_, arrays, element, k_axis=-1 if name == "a" else -2)
         return [Expr(values)]
-
-    def _scaled_operand(self, name: str, element: Element, format_: Format, is_used: Expr) -> Expr:
-        """Without blocks its codes are only widened, and the epilogue has its scales."""
-        [codes] = self._read(name, format_.code, is_used)
-        row_axis, k_axis = (-2, -1) if name == "a" else (-1, -2)
-        if format_.block:
-            scales = self._scales(f"{name}.scales", F32, is_used).value
-            if format_.block_rows > 1:
-                scales = ops.repeat(scales, row_axis, format_.block_rows)
-        else:  # with a power of two, bf16 needs no rounding
-            scales = constant(to_type(E8M0 if element == BF16 else element), 1)
-        block = format_.block or MAX_BLOCK
-        return Expr(ops.dequantize(codes.value, scales, None, element, k_axis, block))
-
-    def _scales(self, name: str, element: Element, is_used: Expr) -> Expr:
-        """They make up for `mx.dequantize`, which divides an i8 code as MX does."""
-        [scales] = self._read(name, element, is_used)
-        format_ = self.problem.dequantised[name.startswith("b.")]
-        return scales * I8_CODE_DIVISOR if format_ and format_.code == I8 else scales
 
     def _product(self, k: Expr, is_used: Expr, parts: int) -> Number:
         problem = self.problem
@@ -183,7 +161,9 @@ class _Graph:
 
     def _row_scales(self, name: str, is_used: Expr) -> Expr:
         """A scale for each row of A, or each column of B, repeated to the result's shape."""
-        scales = self._scales(name, self.problem.epilogue, is_used)
+        [scales] = self._read(name, self.problem.epilogue, is_used)
+        if format_ := self.problem.dequantised[name.startswith("b.")]:
+            scales = with_unit(format_, scales)
         first = ops.broadcast(Expr.of(I32, 0).value, with_element(scales.type, I32))
         return Expr(ops.take(scales.value, first, -1 if name.startswith("a.") else -2))
 
