@@ -14,8 +14,10 @@ import numpy as np
 
 from mxir.devices.arguments import address_of, bounds_of
 from mxir.devices.pages import affordable_bytes, blank_pages
+from mxir.dialects.elements import F16
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
+from mxir.formats.format import Format
 from mxir.lowering.gemm.schedule import Schedule
 from mxir.ops.gemm.checking import (
     SHORT_RUN_LIMIT,
@@ -73,7 +75,12 @@ def check_on_random_data(
     """The arrays must be writable zeros, as those of `with_memory` are."""
 
     def fill(windows: Sequence[Window]) -> None:
-        _fill(list(_parts_read(operands, windows)))
+        parts = list(_parts_read(operands, windows))
+        _fill([part for _, part in parts])
+        for name, part in parts:
+            side, _, suffix = name.partition(".")
+            if format_ := operands.formats.get(side):
+                _moderate_scales(format_, suffix or "codes", part.T if side == "b" else part)
         for name, groups in operands.extras.items():
             if name.endswith(".g_idx"):  # it is one vector, repeated
                 blocks = operands.extras[f"{name[0]}.scales"].shape[-1 if name[0] == "a" else -2]
@@ -85,15 +92,26 @@ def check_on_random_data(
     return run_and_check(operands, target, device, schedule, SHORT_RUN_LIMIT, fill)
 
 
-def _parts_read(operands: Operands, windows: Sequence[Window]) -> Iterator[Array]:
-    """Each once."""
+def _moderate_scales(format_: Format, part: str, rows: Array) -> None:
+    """Among the random bytes of records, a float scale may be huge or a NaN."""
+    for level in (*format_.scales, *format_.offsets):
+        if level.part == part and level.field:
+            first, step = level.field.planes[0].offset // 8, level.field.record
+            if level.element == F16:  # its sign and fraction stay, and its exponent is -10
+                rows[:, first + 1 :: step] = rows[:, first + 1 :: step] & 0x83 | 5 << 2
+            elif level.is_exponent:
+                rows[:, first::step] = level.zero_point - 1 - rows[:, first::step] % 4
+
+
+def _parts_read(operands: Operands, windows: Sequence[Window]) -> Iterator[tuple[str, Array]]:
+    """Each once, with its array's name."""
     for name, array in operands.inputs().items():
         if array.size and (operands.alpha or name in ("c", "bias")):
             parts = (
                 array[batch][_index_in(operands, name, rows, columns)]
                 for batch, rows, columns in windows
             )
-            yield from {(address_of(part), part.shape): part for part in parts}.values()
+            yield from {(address_of(part), part.shape): (name, part) for part in parts}.values()
 
 
 def _index_in(operands: Operands, name: str, rows: slice, columns: slice) -> tuple[slice, slice]:
