@@ -61,7 +61,7 @@ def multiply(
             raise Error("has a tile of one row, whose lanes share out K already; drop k_waves")
         way = RowDots(*pairs[0], schedule, target)
     elif len(pairs) == 1 and (
-        skinny := CodeDots.if_possible(*pairs[0], multipliers[0], schedule, target)
+        skinny := CodeDots.if_possible(*pairs[0], multipliers[0], whole, target)
     ):
         way = skinny
     elif any(how.uses_matrix_cores for how in multipliers):

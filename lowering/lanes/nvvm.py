@@ -71,6 +71,20 @@ def elementary(function: str, x: Expr) -> Expr:
     return (x * math.log2(math.e) if function == "exp" else x).apply("math.exp2")
 
 
+def approximate(function: str, x: ir.Value) -> ir.Value:
+    name = {"exp2": "ex2", "log2": "lg2"}.get(function, function)
+    suffix = "" if function == "exp2" else ".f"  # only that one is overloaded
+    return llvm.call_intrinsic(x.type, f"llvm.nvvm.{name}.approx.ftz{suffix}", [x], [], [])
+
+
+def uniform(dword: ir.Value) -> ir.Value:
+    return dword
+
+
+def mark_atomic(update: ir.Operation) -> None:
+    ops.set_attribute(update, "syncscope", "device")
+
+
 def select_bytes(high: ir.Value, low: ir.Value, selectors: Expr | bytes) -> ir.Value:
     if isinstance(selectors, bytes):
         selectors = Expr.of(I32, sum(x << 4 * place for place, x in enumerate(selectors)))

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import array_type, attribute_of, lds_type, tile_type
+from mxir.dialects.attributes import attribute_of, lds_type, tile_type
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import wave_count
 from mxir.dialects.remarks import remark
@@ -32,6 +32,7 @@ from mxir.lowering.transforms.pipelining.analysis import (
     arrays_stored_in,
     is_pure,
 )
+from mxir.lowering.transforms.views import viewed_type
 
 
 class _Transfer(NamedTuple):
@@ -67,10 +68,12 @@ class _Transfer(NamedTuple):
         return attribute_of(self.slot, "ahead")
 
     def obstacle(self, target: Target) -> str | None:
+        if ops.masks_of(self.load):
+            return "takes no mask"
         array, *origin = self.load.operands
         waves = wave_count(tile_type(self.load.result.type).encoding)
         edges, buffer = ops.edges_of(self.load), lds_type(self.ring.type)
-        return obstacle_to_copy(array_type(array.type), origin, edges, buffer, waves, target)
+        return obstacle_to_copy(viewed_type(array), origin, edges, buffer, waves, target)
 
     def copy_after(self, op: ir.Operation) -> None:
         array, *origin = self.load.operands

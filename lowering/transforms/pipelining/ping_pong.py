@@ -20,7 +20,7 @@ from mlir import ir
 from mxir.dialects import ops
 from mxir.dialects.errors import Error
 from mxir.dialects.remarks import remark
-from mxir.dialects.support.bindings import at, body, children, erase, owner, walk
+from mxir.dialects.support.bindings import at, body, children, erase, owner, users, walk
 from mxir.lowering.transforms.pipelining.analysis import LoopAnalysis
 
 _LEAST_LEAD = 2
@@ -42,7 +42,8 @@ def ping_pong(function: ir.Operation) -> None:
 
 
 def _check(analysis: LoopAnalysis) -> None:
-    if walk(analysis.loop, *_SYNCHRONISING):
+    shares_atomic = any(users(x) for op in walk(analysis.loop, *ops.STORES) for x in op.results)
+    if shares_atomic or walk(analysis.loop, *_SYNCHRONISING):
         raise Error("cannot ping-pong, since its iterations exchange values between lanes")
     rings = filter(None, map(analysis.ring, analysis.buffers))
     stage = next((x.stage for x in rings if x.stage in list(analysis.body.arguments)), None)
