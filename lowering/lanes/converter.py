@@ -15,7 +15,7 @@ from mxir.dialects.expr import Expr, emit
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.lane_ops import MATRIX_OPS, verify_matrix_op
 from mxir.dialects.layouts.layout import Layout, is_power_of_two, log2
-from mxir.dialects.support.bindings import at, blocks, children
+from mxir.dialects.support.bindings import at, blocks, children, walk
 from mxir.lowering.lanes.emitter import emitter
 from mxir.lowering.lanes.fences import barriers_that_order_memory
 from mxir.lowering.lanes.registers import Registers, lane_type, pack, packed_type, unpack
@@ -27,7 +27,8 @@ AnyRule = TypeVar("AnyRule", bound=Rule)
 ELEMENTWISE = "elementwise"
 _RULES: dict[str, Rule] = {}
 
-_CONTROL_FLOW = ("scf.for", "scf.if", "scf.while", "scf.condition", "scf.yield", "func.return")
+_LOOPS = ("scf.for", "scf.while")
+_CONTROL_FLOW = (*_LOOPS, "scf.if", "scf.condition", "scf.yield", "func.return")
 
 
 def lowers(*names: str) -> Callable[[AnyRule], AnyRule]:
@@ -43,6 +44,10 @@ def anchored(value: Expr) -> Expr:
     null = emit("llvm.mlir.zero", [], to_type("!llvm.ptr"))
     operands = [value.value, null, null, Expr.of("i32", 0).value]
     return Expr(emit("llvm.intr.annotation", operands, value.type))
+
+
+def _surrounds_dot_loop(op: ir.Operation) -> bool:
+    return op.name in _LOOPS and any(walk(inner, *ops.DOTS) for inner in walk(op, *_LOOPS)[1:])
 
 
 def lowered_type(type_: ir.Type) -> ir.Type:
@@ -155,21 +160,30 @@ class Converter:
             if name not in (ops.PREFETCH, ops.LDS_BUFFERS, ops.PING_PONG)
         }
         copy = ir.Operation.create(op.name, results, operands, attributes, regions=len(op.regions))
-        is_loop = op.name in ("scf.for", "scf.while")
+        is_loop = op.name in _LOOPS
         self.loop_depth += is_loop
         late_thread = self.late_thread
         for block, region in zip(blocks(op), copy.regions, strict=False):
             self.late_thread = late_thread
             twin = region.blocks.append(*(lowered_type(a.type) for a in block.arguments))
             with ir.InsertionPoint(twin):
+                if block == blocks(op)[-1] and _surrounds_dot_loop(op) and not self.divergent:
+                    # LLVM would hoist the offsets that only this loop needs, and so take registers
+                    # from the loops inside. It cannot see that this difference is zero.
+                    thread = self.read_thread()
+                    wave = thread >> log2(self.target.wave_size)
+                    self._take_as_thread(thread + (Expr(emitter().uniform(wave.value)) - wave))
                 self.bind(list(block.arguments), list(twin.arguments))
                 self.convert_block(block)
         self.loop_depth -= is_loop
         self.late_thread = late_thread
         if is_loop and not self.loop_depth:
             # Offsets that the code before the loop has too would otherwise keep their registers.
-            self.late_thread = anchored(self.thread()) & (1 << (self.threads - 1).bit_length()) - 1
+            self._take_as_thread(anchored(self.thread()))
         self.bind(list(op.results), list(copy.results))
+
+    def _take_as_thread(self, number: Expr) -> None:
+        self.late_thread = number & (1 << (self.threads - 1).bit_length()) - 1
 
     def _packed(self, value: ir.Value) -> ir.Value:
         lowered = self.lowered[value]
