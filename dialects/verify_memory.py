@@ -9,7 +9,6 @@ from mxir.dialects.attributes import (
     array_type,
     attribute_of,
     element_of,
-    is_lds,
     is_tensor,
     lds_type,
     shape_of,
@@ -44,12 +43,6 @@ def _guard(op: ir.Operation) -> None:
                 raise Error(
                     f"has a mask, which only loads and stores of tiles take, not {user.name}"
                 )
-
-
-@verifies(*ops.VIEWS)
-def _view(op: ir.Operation) -> None:
-    if is_lds(op.operands[0].type):
-        raise Error("cannot view an LDS buffer; use 'at' on its loads and stores")
 
 
 @verifies("mx.load", "mx.store", "mx.lds_copy")

@@ -201,8 +201,8 @@ def _mark_as_kernel(lowered: ir.Operation, function: ir.Operation, converter: Co
     workgroups = attribute_of(function, WORKGROUPS)
     if not isinstance(workgroups, str | None):
         raise Error(f"needs {WORKGROUPS} to be a string")
-    views = attribute_of(function, INTERFACE)
-    interface = None if views is None else Interface.from_fields(views)
+    fields = attribute_of(function, INTERFACE)
+    interface = None if fields is None else Interface.from_fields(fields)
     chip, waves = converter.target.name, converter.waves
     signature = Signature(chip, waves, tuple(parameters), workgroups, interface)
     lowered.attributes[SIGNATURE] = to_attribute(signature.fields())

@@ -6,40 +6,32 @@ from dataclasses import replace
 
 from mlir import ir
 
-from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
 from mxir.lowering.lanes.arrays import Array
 from mxir.lowering.lanes.converter import Converter, lowers
 from mxir.lowering.transforms.views import permutation_of, slices_of, viewed_type
 
 
-def _required(array: object) -> Array:
-    if not isinstance(array, Array):
-        raise Error("needs an array")
+@lowers("memref.cast")
+def _cast(converter: Converter, op: ir.Operation, array: Array) -> Array:
+    """Folding constants into a view leaves one behind."""
     return array
 
 
-@lowers("memref.cast")
-def _cast(converter: Converter, op: ir.Operation, array: object) -> Array:
-    """Folding constants into a view leaves one behind."""
-    return _required(array)
-
-
 @lowers("memref.transpose")
-def _transpose(converter: Converter, op: ir.Operation, source: object) -> Array:
-    array, axes = _required(source), permutation_of(op)
+def _transpose(converter: Converter, op: ir.Operation, array: Array) -> Array:
+    axes = permutation_of(op)
     sizes, strides = ([numbers[x] for x in axes] for numbers in (array.sizes, array.strides))
     return replace(array, type=viewed_type(op.results[0]), sizes=sizes, strides=strides)
 
 
 @lowers("memref.subview")
-def _subview(converter: Converter, op: ir.Operation, source: object, *_: ir.Value) -> Array:
+def _subview(converter: Converter, op: ir.Operation, array: Array, *_: ir.Value) -> Array:
     def lowered(number: ir.Value | int) -> Expr:
         return (
             Expr.of("i32", number) if isinstance(number, int) else Expr(converter.lowered[number])
         )
 
-    array, type_ = _required(source), viewed_type(op.results[0])
     starts, sizes, strides, guards = [], [], [], []
     for part, size, stride in zip(slices_of(op), array.sizes, array.strides, strict=True):
         starts.append(start := lowered(part.start))
@@ -51,7 +43,7 @@ def _subview(converter: Converter, op: ir.Operation, source: object, *_: ir.Valu
         strides.append(stride * part.step)
     return replace(
         array,
-        type=type_,
+        type=viewed_type(op.results[0]),
         address=array.address_of(starts),
         sizes=sizes,
         strides=strides,

@@ -84,3 +84,22 @@ func.func @ring(%x: !array, %i: index) {
   } {mx.lds_buffers = 3}
   return
 }
+
+// CHECK-LABEL: func @indexing
+// CHECK: %[[MASKED:.+]] = "mx.guard"{{.+}} tensor<8x8xi1>)
+// CHECK: %[[ROWS:.+]] = "mx.gather"(%[[MASKED]], {{.+}} {edges = ["zero", "none"]}
+// CHECK: %[[COLUMNS:.+]] = "mx.transpose"(%[[ROWS]])
+// CHECK: %[[PREVIOUS:.+]] = "mx.scatter"(%[[COLUMNS]], {{.+}} {atomic = "add"}
+// CHECK: "mx.print"(%[[PREVIOUS]]) {label = "before"}
+// CHECK: "mx.assert"({{.+}}) {msg = "all"}
+!floats = memref<?x?xf32>
+!open = tensor<8x8xf32>
+func.func @indexing(%x: !floats, %mask: tensor<8x8xi1>, %numbers: tensor<8x1xi32>, %i: i32) {
+  %masked = "mx.guard"(%x, %mask) : (!floats, tensor<8x8xi1>) -> !floats
+  %rows = "mx.gather"(%masked, %numbers, %i) {edges = ["zero", "none"]} : (!floats, tensor<8x1xi32>, i32) -> !open
+  %columns = "mx.transpose"(%rows) : (!open) -> !open
+  %previous = "mx.scatter"(%columns, %x, %numbers, %i) {atomic = "add"} : (!open, !floats, tensor<8x1xi32>, i32) -> !open
+  "mx.print"(%previous) {label = "before"} : (!open) -> ()
+  "mx.assert"(%mask) {msg = "all"} : (tensor<8x8xi1>) -> ()
+  return
+}

@@ -75,3 +75,43 @@ func.func @copy(%x: memref<?x?xf32>, %i: index) {
   "mx.lds_copy"(%buffer, %x, %i, %i) : (!buffer, memref<?x?xf32>, index, index) -> ()
   return
 }
+
+// -----
+
+func.func @view_step(%x: memref<?xf32>, %i: index) {
+  // expected-error @+1 {{needs constant, positive strides}}
+  %v = memref.subview %x[0] [%i] [%i] : memref<?xf32> to memref<?xf32, strided<[?]>>
+  return
+}
+
+// -----
+
+func.func @view_within_a_byte(%x: memref<?xi4>, %i: index) {
+  // expected-error @+1 {{may start within a byte of its packed i4}}
+  %v = memref.subview %x[%i] [%i] [1] : memref<?xi4> to memref<?xi4, strided<[1], offset: ?>>
+  return
+}
+
+// -----
+
+func.func @packed_scalar(%x: memref<?xi4>, %i: index, %n: i4) {
+  // expected-error @+1 {{needs an array whose elements are whole bytes}}
+  memref.store %n, %x[%i] : memref<?xi4>
+  return
+}
+
+// -----
+
+func.func @atomic_kind(%x: memref<?xi32>, %i: index, %n: i32) {
+  // expected-error @+1 {{has the kind muli; choose from addi, addf, mins, minnumf, maxs, maxnumf}}
+  %y = memref.atomic_rmw muli %n, %x[%i] : (i32, memref<?xi32>) -> i32
+  return
+}
+
+// -----
+
+func.func @atomic_element(%x: memref<?xi8>, %i: index, %n: i8) {
+  // expected-error @+1 {{cannot update i8 atomically}}
+  %y = memref.atomic_rmw addi %n, %x[%i] : (i8, memref<?xi8>) -> i8
+  return
+}

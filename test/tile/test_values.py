@@ -1,0 +1,157 @@
+"""What the builder offers on values, and what it says about mistakes."""
+
+import re
+
+import numpy as np
+import pytest
+from support import poisoned, random
+from tile_runs import compiled, launched, on_every_family, rows_of
+
+import mxir
+from mxir import tile
+
+ROWS = rows_of("gfx1201")
+COLUMNS = tile.Blocked((4, 1), (8, 4), (1, 4), (0, 1))
+
+
+@on_every_family
+def test_transposing_slicing_and_stretching(rng, chip):
+    def function(x, v, y, scalars):
+        square, vector = x.load((0, 0), (32, 64)), v.load((0,), (32,))
+        y.store(square.T + vector, (0, 0, 0))
+        y.store(square[16:, 32:48] * vector[:16, None] - square[3, :16], (1, 0, 0))
+        scalars[0], scalars[1], scalars[2] = (
+            square[21, 37],
+            square.reduce(),
+            vector.reduce(kind="min"),
+        )
+
+    x, v = (rng.integers(-99, 99, shape).astype("float32") for shape in ((32, 64), 32))
+    y, scalars = np.zeros((2, 64, 32), "float32"), poisoned(3, "float32")
+    launched(function, chip, x, v, y, scalars)
+    np.testing.assert_array_equal(y[0], x.T + v)
+    np.testing.assert_array_equal(y[1, :16, :16], x[16:, 32:48] * v[:16, None] - x[3, :16])
+    assert scalars.tolist() == [x[21, 37], x.sum(), v.min()]
+
+
+@on_every_family
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float16", marks=pytest.mark.slow)])
+def test_maxnum_and_minnum_pass_over_nans(rng, chip, dtype):
+    def function(x, y):
+        a, b = (x.load((side, 0, 0), (32, 32), rows_of(chip)) for side in (0, 1))
+        results = [
+            a.maxnum(b),
+            a.minnum(b),
+            a.reduce(1, "maxnum"),
+            a.reduce(0, "minnum"),
+            a.reduce(1, "max"),
+        ]
+        for number, result in enumerate(results):
+            y.store(result + tile.full((32, 32), 0, dtype), (number, 0, 0))
+
+    x, y = random(rng, (2, 32, 32), dtype), np.zeros((5, 32, 32), dtype)
+    x[rng.random(x.shape) < 0.05], x[0, 5] = np.nan, np.nan
+    launched(function, chip, x, y)
+    a, b = x
+    reduced = np.fmax.reduce(a, 1)[:, None], np.fmin.reduce(a, 0), a.max(1)[:, None]
+    np.testing.assert_array_equal(y, np.broadcast_arrays(np.fmax(a, b), np.fmin(a, b), *reduced))
+
+
+@on_every_family
+def test_fast_functions_are_close(rng, chip):
+    references = {"exp": np.exp, "exp2": np.exp2, "log": np.log, "log2": np.log2, "log10": np.log10}
+    references |= {"rsqrt": lambda x: 1 / np.sqrt(x), "sqrt": np.sqrt, "tanh": np.tanh}
+
+    def function(x, y):
+        values = x.load((0, 0), (32, 32), rows_of(chip))
+        with tile.fastmath():
+            for number, name in enumerate(references):
+                y.store(values.apply(f"math.{name}"), (number, 0, 0))
+
+    x, y = abs(random(rng, (32, 32), "float32")) * 9, poisoned((8, 32, 32), "float32")
+    x[0, :3] = 0, np.inf, -np.inf
+    launched(function, chip, x, y)
+    with np.errstate(all="ignore"):
+        expected = [reference(x.astype(float)) for reference in references.values()]
+    np.testing.assert_allclose(y, expected, rtol=1e-5, atol=1e-6)
+
+
+@on_every_family
+def test_a_fast_exp2_is_one_instruction(chip):
+    def instructions(count, *flags):
+        def function(x, y):
+            values = x.load((0, 0), (32, 8), rows_of(chip, 1))
+            with tile.fastmath(*flags):
+                for _ in range(count):
+                    values = values.apply("math.exp2")
+            y.store(values, (0, 0))
+
+        asm = compiled(function, chip, *np.zeros((2, 32, 8), "float32")).asm
+        return re.findall(r"^\s+(v_\w+|ex2\S+)", asm, re.M)
+
+    once, twice = instructions(1), instructions(2)
+    exponentials = [x for x in once if x.startswith(("v_exp_f32", "ex2.approx.ftz.f32"))]
+    assert (
+        len([x for x in twice if x != "v_nop"]) - len([x for x in once if x != "v_nop"])
+        == len(exponentials)
+        > 0
+    )
+    assert instructions(2, "nnan") != twice
+
+
+def test_a_value_shows_its_shape_type_and_encoding():
+    shown = []
+
+    @tile.kernel(x=tile.matrix("f16"))
+    def function(x):
+        shown.extend(
+            map(repr, (x, x.size(0), x.load((0, 0), (8, 32)), tile.iota((8, 32), 0, ROWS)))
+        )
+
+    assert shown == [
+        "Array(shape=(None, None), element='f16')",
+        "Value(shape=(), element='index')",
+        "Value(shape=(8, 32), element='f16', encoding=None)",
+        f"Value(shape=(8, 32), element='i32', encoding={ROWS!r})",
+    ]
+
+
+def load(x, encoding=ROWS):
+    return x.load((0, 0), (8, 32), encoding)
+
+
+BOTH = r"per_lane ?= ?.1, 4.*per_lane ?= ?.4, 1"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda x: load(x) + load(x, COLUMNS), BOTH),
+        (lambda x: tile.loop(0, 2, 1, lambda i, _: load(x, COLUMNS), load(x)), BOTH),
+        (lambda x: tile.when(x[0, 0] > 0, lambda: load(x), lambda: load(x, COLUMNS)), BOTH),
+        (lambda x: x.store(load(x), (0, 0), mask=load(x, COLUMNS) > 0), BOTH),
+        (lambda x: load(x) + load(x)[:4], "cannot stretch a 4x32 tile to 8x32"),
+        (lambda x: load(x)[1:3], "starts at a multiple of 2"),
+        (lambda x: load(x)[x.size(0)], "takes constants within it"),
+        (lambda x: load(x)[0, 0, 0], "has only 2 axes"),
+        (lambda x: x[0, 0].T, "has no two axes"),
+        (lambda x: x[x[0, 0]], "an index must be an integer scalar, not f32"),
+        (lambda x: x[::-1], "must be a positive constant"),
+        (lambda x: x[0, 0, 0], "takes an index or a slice"),
+        (lambda x: x.size(2), "has no axis 2"),
+        (lambda x: x.load((load(x), 0), (8, 32)), "indices must be integers"),
+        (lambda x: x.load((0,), (8, 32), fill=1), "needs 2 indices"),
+        (lambda x: x.load((0, 0), (8, 32), mask=load(x)), "expected a condition"),
+        (lambda x: x.atomic_add(1, (0, 0), mask=load(x) > 0), "takes a scalar mask"),
+        (lambda x: tile.when(load(x) > 0, lambda: None), "can branch only on a scalar"),
+        (lambda x: tile.when(x[0, 0] > 0, lambda: 1, lambda: None), "must give 1 values, not 0"),
+        (lambda x: tile.loop(0, 2, 0, lambda i, _: None), "must be positive"),
+        (lambda x: tile.loop(0, 2, 1, lambda i, _: None, lds_buffers=9), "from 1 to 8"),
+        (lambda x: tile.fastmath("quick"), "'quick' is no fastmath flag"),
+        (lambda x: load(x) + "1", "expected a value of the kernel or a number"),
+    ],
+)
+def test_a_mistake_is_named_at_its_line(mistake, message):
+    place = rf"test_values.py:{mistake.__code__.co_firstlineno}:1: error: "
+    with pytest.raises(mxir.IRError, match=f"{place}.*{message}"):
+        tile.kernel(x=tile.matrix("f32"))(mistake)
