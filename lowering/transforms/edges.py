@@ -95,6 +95,8 @@ def _checks(analysis: LoopAnalysis) -> list[_Check]:
     for load in children(analysis.body):
         if load.name not in ("mx.load", "mx.gather") or analysis.obstacle(load.result):
             continue
+        if producer(_unguarded(load), "mx.field"):  # it has no size along its records
+            continue
         tile, array = tile_type(load.result.type), viewed_type(ops.array_operand(load))
         edges = list(ops.edges_of(load))
         contiguous = None if (x := array.contiguous_axis) is None else x - len(array.shape)
