@@ -136,5 +136,5 @@ def test_grouped_gemm(chip, rng):
     assert np.isnan(y[order[66:]]).all()
     moved = [found[:2] for found in conversions(source, chip) if found[2] != "lanes"]
     assert moved == [("f16", (32, 64)), ("f16", (64, 32))]
-    if chip in RADEON:  # the rows' numbers are the only narrower loads
-        assert set(re.findall(r"buffer_load_(\w+)", kernel.asm)) == {"b32", "b128"}
+    if chip in RADEON:
+        assert set(re.findall(r"buffer_load_(\w+)", kernel.asm)) == {"b128"}
