@@ -67,7 +67,8 @@ def grouped(
         codes = np.pad(codes, ((0, 0), (0, spare)))
     data = codes[:, : blocks * blob].reshape(len(codes), blocks, blob)
     scales = np.ascontiguousarray(scales)
-    return NBitsTensor(data, scales, zero_points, g_idx, k=k, bits=bits, block_size=block)
+    tensor = NBitsTensor(data, scales, zero_points, g_idx, k=k, bits=bits, block_size=block)
+    return tensor.sorted_by_group()
 
 
 def _block_indices(g_idx: Array, group: int, block: int, blocks: int) -> Array:

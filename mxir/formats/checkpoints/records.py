@@ -7,7 +7,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from mxir.dialects.errors import Error
@@ -43,7 +43,7 @@ def layout_of(tensor: Quantised) -> Layout:
     if indices := [name for name in ("g_idx", "permutation") if parts.get(name) is not None]:
         layout["indices"] = indices
     if (order := tensor._format.order).label:
-        layout["order"] = type(order).__name__
+        layout["order"] = type(order).__name__.lower()
     return layout
 
 
@@ -54,19 +54,16 @@ def class_and_options(layout: Layout) -> tuple[type[Quantised], list[Any]]:
     return cls, [options.get(name) for name in cls._OPTIONS]
 
 
-def order_of(layout: Layout) -> Order:
-    orders = {cls.__name__: cls for cls in (Order, *Order.__subclasses__())}
-    if (name := Settings(layout).get("order", str, "Order")) not in orders:
-        raise Error(f"the order {name!r} of its codes is unknown")
-    return orders[name]()
+def order_of(layout: Layout) -> Order | None:
+    orders = {cls.__name__.lower(): cls for cls in Order.__subclasses__()}
+    return orders[Settings(layout).choice("order", orders)]() if "order" in layout else None
 
 
-def built(layout: Layout, parts: Mapping[str, Any]) -> Quantised:
-    """`parts` go by their saved names."""
-    cls, options = class_and_options(layout)
-    given = [parts.get(name) for name in saved_names(cls)]
-    tensor = cls._build(given, Settings(layout).get("in_features", int), options)
-    return tensor._with_parts(given, order_of(layout)) if "order" in layout else tensor
+def assembled(
+    cls: type[Quantised], parts: Sequence[Any], k: int, options: Sequence[Any], order: Order | None
+) -> Quantised:
+    tensor = cls._build(parts, k, options)
+    return tensor._with_parts(parts, order) if order else tensor
 
 
 def is_record(stored: Stored | None) -> bool:
@@ -77,11 +74,13 @@ def _read(layer: Layer, settings: Settings) -> Quantised:
     record = layer.read(".weight", "uint8", (None,)).tobytes()
     layout = json_object(record, "the record of its format")
     layout.pop("dtype", None)
-    names = saved_names(class_and_options(layout)[0])
+    cls, options = class_and_options(layout)
+    names, k = saved_names(cls), Settings(layout).get("in_features", int)
     needed = ["codes", *(x for x in ("scales", "global_scale") if x in names)]
     needed += Settings(layout).get("indices", list, [])
     needed += ["zero_points"] * (layout.get("symmetric") is False)
-    tensor = built(layout, {name: layer.stored(f".{name}").read() for name in map(str, needed)})
+    parts = [layer.stored(f".{name}").read() if name in needed else None for name in names]
+    tensor = assembled(cls, parts, k, options, order_of(layout))
     if layout_of(tensor) != layout:
         raise Error(f"its parts make {layout_of(tensor)}, but its record says {layout}")
     return tensor

@@ -6,6 +6,7 @@ Each op takes its operands, and then the same epilogue.
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,14 +16,19 @@ from torch import Tensor
 from mxir.devices import tensors
 from mxir.devices.memory import Memory
 from mxir.dialects.errors import Error
+from mxir.formats.checkpoints import records
 from mxir.formats.format import Format
 from mxir.formats.mx import MxTensor
+from mxir.formats.packing import Order
 from mxir.formats.quantised import Quantised
 from mxir.formats.table import FORMATS, tensor_class
 from mxir.frontends.torch.derivatives import register_derivatives
 from mxir.frontends.torch.epilogue import EPILOGUE_SCHEMA, Epilogue
 from mxir.ops.gemm import plans
 from mxir.ops.gemm.precision import DType, choose_types, dtype_named, long_name
+
+STORED_PARTS = ("codes", "scales", "zero_points", "g_idx", "permutation")
+"""What `gemm_stored` takes, for the orders and the indices that a class's own op cannot state."""
 
 _Kind = tuple[Sequence[int], DType | Format]  # the shape and the type of an operand
 
@@ -62,18 +68,23 @@ def _empty_result(like: Tensor, a: _Kind, b: _Kind, epilogue: Epilogue) -> Tenso
     return like.new_empty(shape, dtype=tensors.torch_type(dtype))
 
 
-def _weights(cls: Any, parts: Sequence[Any], k: int, options: Any) -> Quantised:
+def _weights(
+    cls: Any, parts: Sequence[Any], k: int, options: Any, order: Order | None = None
+) -> Quantised:
     """Checking its parts takes longer than many kernels run, so on a GPU it is done once."""
     if not all(x is None or (x.is_cuda and not x.is_neg()) for x in parts):
-        return cls._build(parts, k, options).T
+        return records.assembled(cls, parts, k, options, order).T
     memories = (None if x is None else tensors.describe(x, 0) for x in parts)
-    return _weights_at(cls, tuple(x and (x.address, x.layout) for x in memories), k, options)
+    places = tuple(x and (x.address, x.layout) for x in memories)
+    options = tuple(tuple(x) if isinstance(x, list) else x for x in options)
+    return _weights_at(cls, places, k, options, order)
 
 
 @functools.lru_cache(maxsize=4096)
-def _weights_at(cls: Any, places: Any, k: int, options: Any) -> Quantised:
+def _weights_at(cls: Any, places: Any, k: int, options: Any, order: Order | None) -> Quantised:
     """It keeps no tensor alive: only a call with a tensor in the same place finds it again."""
-    return cls._build([x and Memory(x[0], x[1], owner=None).view() for x in places], k, options).T
+    views = [x and Memory(x[0], x[1], owner=None).view() for x in places]
+    return records.assembled(cls, views, k, options, order).T
 
 
 def _dense(x: Tensor) -> _Kind:
@@ -102,9 +113,32 @@ def _define_for_weights(cls: type[Quantised]) -> None:
     )
 
 
+@functools.lru_cache(maxsize=256)
+def _parsed(record: str) -> tuple[type[Quantised], list[Any], Order | None]:
+    layout = json.loads(record)
+    return *records.class_and_options(layout), records.order_of(layout)
+
+
+def _stored_operands(a: Tensor, *b: Any) -> tuple[Tensor, Quantised]:
+    cls, options, order = _parsed(b[-1])
+    return a, _weights(cls, b[: len(cls._PARTS)], a.shape[-1], options, order)
+
+
+def _stored_kinds(a: Tensor, *b: Any) -> tuple[_Kind, _Kind]:
+    cls, options, _ = _parsed(b[-1])
+    return _dense(a), _quantised(cls, b, a.shape[-1], options)
+
+
 _define("gemm", "Tensor a, Tensor b", lambda a, b: (a, b), lambda a, b: (_dense(a), _dense(b)))
 for _class in dict.fromkeys(map(tensor_class, FORMATS.values())):
     _define_for_weights(_class)
+_define(
+    "gemm_stored",
+    "Tensor a, Tensor data, Tensor? scales, Tensor? zero_points, Tensor? g_idx, "
+    "Tensor? permutation, str record",
+    _stored_operands,
+    _stored_kinds,
+)
 _define(
     "gemm_mx_mx",
     "Tensor a_data, Tensor a_scales, str a_format, Tensor data, Tensor scales, str format, int k",
