@@ -94,7 +94,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name in ("hipdnn", "onnx", "rocblas", "tile", "torch"):
+    if name in ("hipdnn", "onnx", "rocblas", "tile", "torch", "transformers"):
         return importlib.import_module(f"mxir.{name}")
     for home, names in _HOMES.items():
         if name in names:

@@ -12,8 +12,8 @@ from support import ROOT, run, run_page
 
 import mxir
 
-# test_onnx_minilm.py and test_torch.py run those that need a network.
-EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - set(ROOT.glob("examples/*minilm.py")))
+# Those that need a network have tests of their own.
+EXAMPLES = [x for x in sorted(ROOT.glob("examples/*.py")) if not re.search("minilm|smollm", x.name)]
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)

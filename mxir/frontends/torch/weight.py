@@ -37,6 +37,7 @@ class ReadOnlyWeight(Tensor):  # type: ignore[misc]
     """
 
     read: Callable[[], Tensor]
+    _is_hf_initialized = True  # so transformers does not try to fill it with random values
 
     def __new__(
         cls, read: Callable[[], Tensor], shape: Sequence[int], dtype: torch.dtype, device: Any

@@ -1,0 +1,173 @@
+"""The quantisation method "mxir", which puts mxir's layers into a model before it is loaded."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+from transformers import PreTrainedModel
+from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+from transformers.pytorch_utils import Conv1D
+from transformers.quantizers import HfQuantizer, register_quantization_config, register_quantizer
+from transformers.utils.quantization_config import QuantizationConfigMixin
+
+from mxir.dialects.errors import Error
+from mxir.formats.checkpoints.weights import read_weights
+from mxir.formats.quantised import Quantised
+from mxir.frontends.torch import attachments
+from mxir.frontends.torch.embedding import Embedding
+from mxir.frontends.torch.layer import Linear
+
+METHOD = "mxir"
+
+
+def empty_layer(name: str, tensor: Quantised, bias: Any, target: str | None) -> Linear:
+    """On the meta device."""
+    if tensor.ndim != 2:
+        raise Error(f"the tensor {name} holds quantised experts, for which mxir has no layer")
+    try:
+        return Linear(tensor, bias=bias, device="meta", target=target)
+    except Error as error:
+        raise Error(f"cannot make a layer of the tensor {name}: {error}") from None
+
+
+@register_quantization_config(METHOD)
+class MxirConfig(QuantizationConfigMixin):  # type: ignore[misc]
+    """It saves no more than its method, since each layer's state records its own format.
+
+    layers: empty ones, by the names of their weights. By default they are those of the files.
+    """
+
+    def __init__(self, layers: dict[str, Linear] | None = None, quant_method: str = METHOD) -> None:
+        self.quant_method, self.layers = quant_method, layers
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"quant_method": METHOD}
+
+    def __reduce__(self) -> Any:
+        return MxirConfig, ()
+
+
+@register_quantizer(METHOD)
+class MxirQuantizer(HfQuantizer):  # type: ignore[misc]
+    is_trainable = is_compileable = True
+
+    def __init__(self, quantization_config: MxirConfig, **options: Any) -> None:
+        super().__init__(quantization_config, **options | {"pre_quantized": True})
+        self._hooks: list[Any] = []
+
+    def is_serializable(self, *arguments: Any) -> bool:
+        return True
+
+    def validate_environment(self, *arguments: Any, device_map: Any = None, **others: Any) -> None:
+        if isinstance(device_map, dict) and "disk" in device_map.values():
+            raise Error("mxir's layers cannot be offloaded to disk")
+
+    def get_new_dtype(self, converter: Any, param: Any, dtype: Any) -> Any:
+        """A model's wish to keep a module in f32 does not concern fp8 codes."""
+        is_part = any(x.rpartition(".")[0] in self._paths for x in converter.target_patterns)
+        is_part &= not converter.target_patterns[0].endswith(".bias")
+        return None if is_part else super().get_new_dtype(converter, param, dtype)
+
+    def _process_model_before_weight_loading(self, model: PreTrainedModel, **options: Any) -> None:
+        layers, self.quantization_config.layers = self.quantization_config.layers, None
+        if layers is None:
+            layers = _saved_layers(Path(options["checkpoint_files"][0]))
+        placed = _by_path(model, layers)
+        modules = {
+            path: _in_place_of(model.get_submodule(path), layers[name], name)
+            for path, name in placed.items()
+        }
+        modules |= _tied_modules(model, modules)
+        self._paths = set(modules)
+        for path, module in modules.items():
+            model.set_submodule(path, module)
+            module._is_hf_initialized = True
+            # transformers takes every key of a state for a parameter or a buffer.
+            self._hooks.append(module.register_state_dict_post_hook(_without_record))
+        records = (f"^{re.escape(name)}$" for name in (*layers, *(f"{x}.weight" for x in placed)))
+        ignored = model._keys_to_ignore_on_load_unexpected or ()
+        model._keys_to_ignore_on_load_unexpected = {*ignored, *records}
+
+    def _process_model_after_weight_loading(self, model: PreTrainedModel, **options: Any) -> Any:
+        while self._hooks:
+            self._hooks.pop().remove()
+        return model
+
+
+def _without_record(module: nn.Module, state: dict[str, Any], prefix: str, metadata: Any) -> None:
+    state.pop(prefix + "weight", None)
+
+
+def _saved_layers(file: Path) -> dict[str, Linear]:
+    weights = read_weights(file)
+    biases = {name: (bias := weights.bias_of(name)) and weights[bias] for name in weights.quantised}
+    return {name: empty_layer(name, weights.outline(name), x, None) for name, x in biases.items()}
+
+
+def _by_path(model: PreTrainedModel, layers: dict[str, Linear]) -> dict[str, str]:
+    """The names in a checkpoint, by the paths of their modules, which transformers may rename."""
+    transforms, state = get_model_conversion_mapping(model), model.state_dict()
+    renamings = [x for x in transforms if isinstance(x, WeightRenaming)]
+    converters = [x for x in transforms if isinstance(x, WeightConverter)]
+    placed = {}
+    for name in layers:
+        key, converter = rename_source_key(
+            name, renamings, converters, model.base_model_prefix, state
+        )
+        if key not in state and name in state:
+            key, converter = name, None
+        if converter is not None or (key in state and not key.endswith(".weight")):
+            raise Error(
+                f"the tensor {name} is quantised, but {type(model).__name__} keeps it in {key}, "
+                "which is no linear layer"
+            )
+        if key in state:  # else transformers reports it as unexpected
+            placed[key.removesuffix(".weight")] = name
+    return placed
+
+
+def _in_place_of(module: nn.Module, layer: Linear, name: str) -> Linear | Embedding:
+    # Gemma's embeddings and their like multiply what they look up.
+    scale = getattr(module, "scalar_embed_scale", None)
+    is_embedding = type(module) is nn.Embedding or (isinstance(module, nn.Embedding) and scale)
+    if not (is_embedding or type(module) in (nn.Linear, Conv1D)):
+        raise Error(
+            f"the tensor {name} is quantised, and mxir has no layer that does what a "
+            f"{type(module).__name__} does"
+        )
+    shape = tuple(module.weight.shape)[:: -1 if type(module) is Conv1D else 1]
+    if layer._weight_shape != shape:
+        raise Error(
+            f"the tensor {name} has the shape {layer._weight_shape}, but the model's "
+            f"configuration calls for {shape}"
+        )
+    layer.to(module.weight.dtype)
+    if is_embedding:
+        return Embedding(layer, module.padding_idx, scale)
+    if module.bias is not None and layer.bias is None:
+        raise Error(f"the tensor {name.removesuffix('weight')}bias is missing")
+    attachments.carry_over(module, layer)
+    return layer
+
+
+def _tied_modules(model: PreTrainedModel, modules: dict[str, Any]) -> dict[str, Linear]:
+    """Heads that share a quantised embedding. transformers then ties none of these weights."""
+    heads, ties = {}, model.all_tied_weights_keys
+    for target, source in list(ties.items()):
+        target_path, source_path = target.removesuffix(".weight"), source.removesuffix(".weight")
+        if target_path not in modules and source_path not in modules:
+            continue
+        del ties[target]
+        head, table = model.get_submodule(target_path), modules.get(source_path)
+        if target_path not in modules and type(head) is nn.Linear and isinstance(table, Embedding):
+            heads[target_path] = table.head(head.bias)
+        for prefix, part in model.named_modules():
+            if isinstance(part, PreTrainedModel):
+                own = part.get_expanded_tied_weights_keys()
+                own.pop(target.removeprefix(f"{prefix}."), None)
+                part._tied_weights_keys = own
+    return heads
