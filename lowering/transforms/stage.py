@@ -10,9 +10,11 @@ allocation.py lets those share LDS that are never live together. Barriers come l
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 
 from mlir import ir
 
@@ -53,10 +55,10 @@ def stage_through_lds(function: ir.Operation, target: Target) -> None:
         with ir.InsertionPoint(op), at(op):
             part = ops.lds_load(staged.pop(result), tile_type(result.type), ops.part_origin(op))
         result.replace_all_uses_with(part)
-    for dot in walk(function, "mx.dot"):
-        if any(operand in staged for operand in dot.operands):
-            with ir.InsertionPoint(dot), at(dot):
-                accumulator = _dot_from_lds(dot, staged)
+    for dots in _sharing_operands(walk(function, "mx.dot"), staged):
+        with ir.InsertionPoint(dots[0]), at(dots[0]):
+            accumulators = _dots_from_lds(dots, staged)
+        for dot, accumulator in zip(dots, accumulators, strict=True):
             replace_op(dot, [accumulator])
     for op in conversions:
         erase(op)
@@ -132,25 +134,52 @@ def _store(group: list[ir.Operation], growth: float, target: Target) -> ir.Value
     return buffer
 
 
-def _dot_from_lds(dot: ir.Operation, staged: dict[ir.Value, ir.Value]) -> ir.Value:
-    a, b, accumulator = dot.operands
-    types = [tile_type(operand.type) for operand in dot.operands]
+def _sharing_operands(
+    dots: Iterable[ir.Operation], staged: dict[ir.Value, ir.Value]
+) -> list[list[ir.Operation]]:
+    """The dots with a staged operand, in runs of independent neighbours that have one in common."""
+
+    def joins(run: list[ir.Operation], dot: ir.Operation) -> bool:
+        pairs = list(zip(run[0].operands, dot.operands, strict=True))
+        is_alike = all(x.type == y.type and (x in staged) == (y in staged) for x, y in pairs)
+        if not is_alike or not any(x == y and x in staged for x, y in pairs):
+            return False
+        is_next = (run[-1], dot) in pairwise(children(dot.block))
+        return is_next and not any(other.result in dot.operands for other in run)
+
+    runs: list[list[ir.Operation]] = []
+    for dot in (dot for dot in dots if any(operand in staged for operand in dot.operands)):
+        if runs and joins(runs[-1], dot):
+            runs[-1].append(dot)
+        else:
+            runs.append([dot])
+    return runs
+
+
+def _dots_from_lds(dots: list[ir.Operation], staged: dict[ir.Value, ir.Value]) -> list[ir.Value]:
+    """They go through K together, so that each slice of a common operand is read once."""
+    a, b, _ = dots[0].operands
+    types = [tile_type(operand.type) for operand in dots[0].operands]
     depth = types[0].shape[-1]
     step = min(depth, _slice_depth(*types)) if a in staged and b in staged else depth
 
-    def slice_of(operand: ir.Value, type_: TileType, start: int) -> ir.Value:
+    @functools.cache
+    def slice_of(operand: ir.Value, start: int) -> ir.Value:
         if operand not in staged:
             return operand
+        type_ = tile_type(operand.type)
         assert isinstance(type_.encoding, DotOperand)
         is_k = [axis == type_.encoding.k_axis for axis in range(len(type_.shape))]
         shape = tuple(step if k else size for k, size in zip(is_k, type_.shape, strict=True))
         return ops.lds_load(staged[operand], replace(type_, shape=shape), [start * k for k in is_k])
 
+    accumulators = [dot.operands[2] for dot in dots]
     for start in range(0, depth, step):
-        accumulator = ops.dot(
-            slice_of(a, types[0], start), slice_of(b, types[1], start), accumulator
-        )
-    return accumulator
+        accumulators = [
+            ops.dot(slice_of(dot.operands[0], start), slice_of(dot.operands[1], start), total)
+            for dot, total in zip(dots, accumulators, strict=True)
+        ]
+    return accumulators
 
 
 def _slice_depth(a: TileType, b: TileType, c: TileType) -> int:

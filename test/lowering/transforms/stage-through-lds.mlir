@@ -47,3 +47,19 @@ func.func @other_conversions_stay(%x: !loaded) -> !a {
   %a = "mx.convert_layout"(%x) : (!loaded) -> !a
   return %a : !a
 }
+
+// CHECK-LABEL: func @neighbours_share_their_reads
+// CHECK: %[[A0:.+]] = "mx.lds_load"
+// CHECK: %[[B0:.+]] = "mx.lds_load"
+// CHECK-NEXT: "mx.dot"(%[[A0]], %[[B0]],
+// CHECK-NEXT: %[[OTHER:.+]] = "mx.lds_load"
+// CHECK-NEXT: "mx.dot"(%[[OTHER]], %[[B0]],
+// CHECK-NEXT: "mx.lds_load"{{.+}} {at = [0, 16]}
+func.func @neighbours_share_their_reads(%x: !loaded, %y: !loaded, %z: !loaded, %c: !c) -> (!c, !c) {
+  %a = "mx.convert_layout"(%x) : (!loaded) -> !a
+  %other = "mx.convert_layout"(%y) : (!loaded) -> !a
+  %b = "mx.convert_layout"(%z) : (!loaded) -> !b
+  %d = "mx.dot"(%a, %b, %c) : (!a, !b, !c) -> !c
+  %e = "mx.dot"(%other, %b, %c) : (!a, !b, !c) -> !c
+  return %d, %e : !c, !c
+}
