@@ -11,7 +11,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 if TYPE_CHECKING:
+    from mlir import ir
+
     from mxir.compiler.analysis.demand import OpDemand, Usage
+    from mxir.dialects.hardware.targets import Target
     from mxir.dialects.signature import Signature
 
 Schedule = Any
@@ -20,6 +23,9 @@ Schedule = Any
 
 class Client(Protocol):
     def schedule_from(self, fields: Mapping[str, Any]) -> Schedule: ...
+
+    def specialise(self, function: ir.Operation, target: Target) -> None:
+        """Give a function that was converted from linalg its promises and its schedule."""
 
     def demand_of(self, schedule: Schedule, signature: Signature, usage: Usage) -> OpDemand | None:
         """`None` if the op has no roofline model of this kernel."""

@@ -7,7 +7,7 @@ and the conditions that the parameters' types promise all follow from that.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class View:
     strides: Sequence[str]
     offset: str = ""  # in bytes from the array's address, as for an imaginary part
     is_empty: str = ""  # an expression, unless it is never empty. Any layout will do then.
+    label: str = ""  # for messages, in place of the parameter's name
 
     @property
     def address(self) -> str:
@@ -42,6 +43,20 @@ class View:
 
 Binding = View | str
 """For a scalar parameter, the name of a scalar or an expression in the sizes."""
+
+
+def view_of(name: str, type_: object) -> View | None:
+    """An array whose every size and stride is a variable of its own."""
+    if not isinstance(type_, ArrayType):
+        return None
+    axes = range(len(type_.shape))
+    shape, strides = ([f"{name}_{kind}{axis}" for axis in axes] for kind in ("size", "stride"))
+    return View(name, shape, strides, is_empty=f"{product(*shape)} == 0")
+
+
+def conditions_on(parameter: Parameter, view: View) -> Iterator[Condition]:
+    """Under which `view` has the parameter's type."""
+    return _Array(parameter, view).conditions()
 
 
 def stored_dtype(element: Element) -> np.dtype:
@@ -113,7 +128,8 @@ class _Array:
 
     def __init__(self, parameter: Parameter, view: View) -> None:
         assert isinstance(parameter.type, ArrayType)
-        self.parameter, self.type, self.view = parameter, parameter.type, view
+        self.parameter = replace(parameter, name=view.label or parameter.name)
+        self.type, self.view = parameter.type, view
         element = self.type.element
         self.itemsize = stored_dtype(element).itemsize
         count, self.unit = element.per_bytes if element.bits < 8 else (1, 1)

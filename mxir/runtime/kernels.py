@@ -7,6 +7,7 @@ import keyword
 import numbers
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,9 @@ from mxir.dialects.signature import Parameter
 from mxir.dialects.types import ACCESS_BYTES, ArrayType
 from mxir.runtime import running
 from mxir.runtime.calls import Call, Caller
-from mxir.runtime.describing import View, describe_launches, stored_dtype
-from mxir.runtime.expressions import product
+from mxir.runtime.describing import describe_launches, stored_dtype
+from mxir.runtime.describing import view_of as view_of
+from mxir.runtime.interfaces import Views
 from mxir.runtime.launches import WORKSPACE, Description, Values
 
 GRID = ("grid0", "grid1", "grid2")
@@ -48,19 +50,16 @@ def launch(
 
 @functools.lru_cache(maxsize=256)
 def launcher_for(kernel: Kernel, has_own_grid: bool) -> Launcher:
-    parameters = _by_variable(kernel.signature.parameters)
-    bindings = [view_of(name, x.type) or name for name, x in parameters.items()]
-    description = describe_launches([(kernel, bindings)], grid=None if has_own_grid else GRID)
-    return Launcher(parameters, description)
-
-
-def view_of(name: str, type_: object) -> View | None:
-    """An array whose every size and stride is a variable of its own."""
-    if not isinstance(type_, ArrayType):
-        return None
-    axes = range(len(type_.shape))
-    shape, strides = ([f"{name}_{kind}{axis}" for axis in axes] for kind in ("size", "stride"))
-    return View(name, shape, strides, is_empty=f"{product(*shape)} == 0")
+    interface, grid = kernel.signature.interface, None if has_own_grid else GRID
+    if interface is None:
+        parameters = _by_variable(kernel.signature.parameters)
+        bindings = [view_of(name, x.type) or name for name, x in parameters.items()]
+        return Launcher(parameters, describe_launches([(kernel, bindings)], grid=grid))
+    parameters = _by_variable(interface.arguments)
+    views = Views(interface, list(parameters))
+    description = describe_launches([(kernel, views.bindings())], grid=grid)
+    conditions = (*views.conditions(), *description.conditions)
+    return Launcher(parameters, replace(description, conditions=conditions), views)
 
 
 def _by_variable(parameters: Sequence[Parameter]) -> dict[str, Parameter]:
@@ -83,10 +82,19 @@ def _by_variable(parameters: Sequence[Parameter]) -> dict[str, Parameter]:
 class Launcher:
     """Calls one kernel by its description, and remembers the calls on a GPU."""
 
-    def __init__(self, parameters: Mapping[str, Parameter], description: Description) -> None:
-        """`parameters` go by their variables."""
+    def __init__(
+        self,
+        parameters: Mapping[str, Parameter],
+        description: Description,
+        views: Views | None = None,
+    ) -> None:
+        """`parameters` go by their variables. With `views`, they are those of an interface."""
+        self._views = views
         self.parameters, self.description, self._caller = parameters, description, Caller()
-        arrays = (x.type for x in parameters.values() if isinstance(x.type, ArrayType))
+        taken = (
+            description.launches[0].kernel.signature.parameters if views else parameters.values()
+        )
+        arrays = (x.type for x in taken if isinstance(x.type, ArrayType))
         self._alignment = max([ACCESS_BYTES, *(x.promises.align for x in arrays)])
 
     def launch(self, grid: Any, operands: Sequence[object], device: Any, stream: object) -> None:
@@ -114,10 +122,13 @@ class Launcher:
         sizes, arrays, scalars = dict(zip(GRID, grid, strict=False)), {}, {}
         for (name, parameter), operand in zip(self.parameters.items(), operands, strict=True):
             if isinstance(parameter.type, ArrayType):
-                arrays[name] = array = _checked(parameter.name, parameter.type, operand)
+                given = _signless(operand, parameter.type) if self._views else operand
+                arrays[name] = array = _checked(parameter.name, parameter.type, given)
                 sizes |= {f"{name}_size{axis}": size for axis, size in enumerate(array.shape)}
             else:
                 scalars[name] = operand
+        if self._views:
+            self._views.require_no_overlap(arrays)
         return Values(sizes, arrays, scalars, keeps_layout=True)
 
 
@@ -131,6 +142,13 @@ def _counts(grid: Any) -> tuple[int, ...]:
     ):
         raise Error(f"a grid is one to three counts of workgroups, not {grid!r}")
     return (*map(int, counts), 1, 1)[:3]
+
+
+def _signless(operand: object, type_: ArrayType) -> object:
+    """Upstream's integers have no sign; the ops on them do."""
+    if isinstance(operand, np.ndarray) and operand.dtype.name == f"u{type_.element.dtype}":
+        return operand.view(type_.element.dtype)
+    return operand
 
 
 def _checked(name: str, type_: ArrayType, array: object) -> np.ndarray:

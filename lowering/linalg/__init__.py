@@ -1,0 +1,1 @@
+"""From upstream's `linalg` to the graph level."""
