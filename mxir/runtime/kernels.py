@@ -25,6 +25,7 @@ from mxir.runtime.describing import describe_launches, stored_dtype
 from mxir.runtime.describing import view_of as view_of
 from mxir.runtime.interfaces import Views
 from mxir.runtime.launches import WORKSPACE, Description, Values
+from mxir.runtime.weights import with_parts
 
 GRID = ("grid0", "grid1", "grid2")
 
@@ -101,7 +102,7 @@ class Launcher:
         counts = () if grid is None else _counts(grid)
 
         def execute(call: Call) -> running.Queued | None:
-            views = call.views()
+            views = with_parts([x.name for x in self.parameters.values()], call.views())
             runner = self._runner(device, views)
             require_streams(runner, stream)
             values = self.values(counts, views)
