@@ -243,29 +243,30 @@ class Slice(NamedTuple):
 
 
 def subview(array: ir.Value, slices: Sequence[Slice]) -> ir.Value:
-    dynamic = ir.ShapedType.get_dynamic_size()
+    source, dynamic = ir.MemRefType(array.type), ir.ShapedType.get_dynamic_size()
     *lists, _ = zip(*slices, strict=True)
-    operands = [[x for x in numbers if not isinstance(x, int)] for numbers in lists]
+    starts, lengths, _ = ([x for x in numbers if not isinstance(x, int)] for numbers in lists)
     offsets, sizes, steps = ([x if isinstance(x, int) else dynamic for x in xs] for xs in lists)
     strides = [
         stride if stride == dynamic else stride * step
-        for stride, step in zip(array.type.get_strides_and_offset()[0], steps, strict=True)
+        for stride, step in zip(source.get_strides_and_offset()[0], steps, strict=True)
     ]
     kept = [axis for axis, part in enumerate(slices) if part.is_kept]
-    type_ = _view_type(array, [sizes[x] for x in kept], [strides[x] for x in kept], dynamic)
-    return memref.SubViewOp(type_, array, *operands, offsets, sizes, steps).result
+    type_ = _view_type(source, [sizes[x] for x in kept], [strides[x] for x in kept], dynamic)
+    return memref.SubViewOp(type_, array, starts, lengths, [], offsets, sizes, steps).result
 
 
 def transposed_view(array: ir.Value, axes: Sequence[int]) -> ir.Value:
-    shape, (strides, offset) = array.type.shape, array.type.get_strides_and_offset()
-    type_ = _view_type(array, [shape[x] for x in axes], [strides[x] for x in axes], offset)
+    source = ir.MemRefType(array.type)
+    strides, offset = source.get_strides_and_offset()
+    type_ = _view_type(source, [source.shape[x] for x in axes], [strides[x] for x in axes], offset)
     permutation = ir.AffineMapAttr.get(ir.AffineMap.get_permutation(list(axes)))
     return emit("memref.transpose", [array], type_, permutation=permutation)
 
 
-def _view_type(array: ir.Value, shape: list[int], strides: list[int], offset: int) -> ir.Type:
+def _view_type(source: ir.MemRefType, shape: list[int], strides: list[int], offset: int) -> ir.Type:
     layout = ir.StridedLayoutAttr.get(offset, strides)
-    return ir.MemRefType.get(shape, array.type.element_type, layout, array.type.memory_space)
+    return ir.MemRefType.get(shape, source.element_type, layout, source.memory_space)
 
 
 def broadcast(source: ir.Value, result: ir.Type | TileType) -> ir.Value:

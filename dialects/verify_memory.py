@@ -17,6 +17,7 @@ from mxir.dialects.attributes import (
 )
 from mxir.dialects.elements import F32, F64, I1, I32, I64, Element
 from mxir.dialects.errors import Error
+from mxir.dialects.expr import scalar_type
 from mxir.dialects.rules import (
     has_encodings,
     require_only_attributes,
@@ -35,7 +36,7 @@ def _guard(op: ir.Operation) -> None:
     if not producer(op.operands[0], "mx.guard", *ops.VIEWS):
         array_type(op.operands[0].type)
     condition = op.operands[1].type
-    if (condition.element_type if is_tensor(condition) else condition) != to_type(I1):
+    if (scalar_type(condition) if is_tensor(condition) else condition) != to_type(I1):
         raise Error(f"needs an i1, or a tile of them, not {condition}")
     if is_tensor(op.operands[1].type) or ops.masks_of(op):
         for user in users(op.results[0]):
@@ -123,10 +124,11 @@ def _require_atomic(op: ir.Operation, element: Element) -> None:
     kind = attribute_of(op, "atomic")
     if kind is None and op.results:
         raise Error("has a result, which only an atomic one can give")
-    if kind not in (None, *ops.ATOMICS):
+    if kind is None:
+        return
+    if not isinstance(kind, str) or kind not in ops.ATOMICS:
         raise Error(f"has the atomic '{kind}'; choose from {', '.join(ops.ATOMICS)}")
-    if kind is not None:
-        require_atomic_element(element)
+    require_atomic_element(element)
 
 
 def require_atomic_element(element: Element) -> None:

@@ -9,13 +9,13 @@ import mlir.dialects.llvm as llvm
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.expr import Expr, constant
+from mxir.dialects.expr import Expr, constant, with_element
 from mxir.dialects.layouts.layout import Bases, Layout, steps
 from mxir.dialects.support.bindings import users
 from mxir.lowering.lanes.converter import Converter
 from mxir.lowering.lanes.emitter import emitter
 from mxir.lowering.lanes.exchange import reduced
-from mxir.lowering.lanes.registers import Registers, bitcast, bits_of, splat, vector_of
+from mxir.lowering.lanes.registers import Registers, bitcast, bits_of, splat
 from mxir.lowering.lanes.transports import Place, Pointers, Transport
 
 
@@ -71,7 +71,7 @@ def with_copies(converter: Converter, values: Registers) -> Registers:
     )
 
     def retyped(registers: Registers, type_: ir.Type | str) -> Registers:
-        return registers.map(lambda x: bitcast(x, vector_of(x.type.shape[0], type_)))
+        return registers.map(lambda x: bitcast(x, with_element(x.type, type_)))
 
     bits = Registers(matrix, retyped(values, f"i{bits_of(element)}").vectors)
     shared = reduced(converter, bits, 0, Expr.__or__, matrix.coarsened(0, count))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -77,7 +78,7 @@ class Converter:
     written: set[int] = field(default_factory=set)  # the numbers of arguments
     memory_barriers: set[ir.Operation] = field(default_factory=set)  # they order arrays too
     divergent: set[ir.Operation] = field(default_factory=set)
-    observations: int = 0  # prints and assertions
+    observations: Counter[str] = field(default_factory=Counter)  # prints and assertions
     matrix_instructions: int = 0
     bank_conflicts: int = 0  # the cycles that they add to one iteration of each loop
     loop_depth: int = 0

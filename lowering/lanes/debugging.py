@@ -27,7 +27,8 @@ from mxir.lowering.lanes.registers import (
 def _observe(
     converter: Converter, op: ir.Operation, value: Registers | ir.Value | None = None
 ) -> None:
-    remark(op, "runs only in the simulator, and is dropped on a GPU")
+    if not converter.observations[op.name]:
+        remark(op, "runs only in the simulator, and is dropped on a GPU, as is each of its kind")
     name, text = (PRINTED, "label") if op.name == "mx.print" else (ASSERTED, "msg")
     shape: tuple[int, ...]
     if isinstance(value, Registers):
@@ -39,8 +40,10 @@ def _observe(
         position = thread if shape else thread.where(thread == 0, -1)
         elements = iter([(thread.value if value is None else value, position)])
     types = [I32 if isinstance(x.type, ir.IndexType) else element_of(x.type) for x in op.operands]
-    subject = Subject(converter.observations, attribute_of(op, text), shape, *map(str, types))
-    converter.observations += 1
+    subject = Subject(
+        converter.observations.total(), attribute_of(op, text), shape, *map(str, types)
+    )
+    converter.observations[op.name] += 1
     for scalar, position in elements:
         bits = bitcast(scalar, ir.IntegerType.get_signless(bits_of(scalar.type)))
         observe(name, subject, Expr(bits), position)

@@ -145,6 +145,7 @@ def _wave_count(function: ir.Operation, target: Target) -> int:
         for tile in (tile_type(v.type) for v in (*arguments, *op.results) if is_tile(v.type)):
             with at(op):
                 encoding = tile.encoding
+                assert encoding is not None
                 parent = encoding.parent if isinstance(encoding, DotOperand) else encoding
                 if isinstance(parent, Matrix) and parent.generation != target.generation:
                     raise Error(

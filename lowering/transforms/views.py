@@ -44,9 +44,10 @@ def permutation_of(transpose: ir.Operation) -> list[int]:
 
 def slices_of(subview: ir.Operation) -> list[Slice]:
     operands, dynamic = iter(subview.operands[1:]), ir.ShapedType.get_dynamic_size()
+    lists = (subview.attributes[f"static_{name}"] for name in ("offsets", "sizes", "strides"))
     starts, sizes, steps = (
-        [next(operands) if x == dynamic else x for x in subview.attributes[f"static_{name}"]]
-        for name in ("offsets", "sizes", "strides")
+        [next(operands) if x == dynamic else x for x in ir.DenseI64ArrayAttr(numbers)]
+        for numbers in lists
     )
     if not all(isinstance(step, int) and step > 0 for step in steps):
         raise Error("needs constant, positive strides")

@@ -6,14 +6,14 @@ import functools
 import numbers
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from types import EllipsisType, NoneType
 from typing import Any, TypeGuard
 
 import mlir.dialects.arith as arith
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import element_of, lds_type, shape_of
+from mxir.dialects.attributes import element_of, lds_type, shape_of, to_type
 from mxir.dialects.elements import element_named
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import create, emit
@@ -26,7 +26,6 @@ Index = Value | int
 Key = Index | slice | tuple[Index | slice, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Array:
     """An argument of the kernel that lies in memory, or a view of one.
 
@@ -34,22 +33,18 @@ class Array:
     of either of the last two indices may stand a tile of them, to gather or scatter.
     """
 
-    _value: ir.Value
-    _sizes: tuple[Value, ...] | None = None  # of a view
-    _is_there: Value | None = None  # whether the indices that made a view lie inside
-
     __iter__ = None
 
-    @property
-    def element(self) -> str:
-        return element_of(self._value.type).name
-
-    @property
-    def _rank(self) -> int:
-        return len(shape_of(self._value.type))
+    def __init__(
+        self, value: ir.Value, sizes: Sequence[Value] = (), is_there: Value | None = None
+    ) -> None:
+        """A view knows its `sizes`, and whether the indices that made it lie inside."""
+        self._value, self._sizes, self._is_there = value, sizes, is_there
+        self._shape, self.element = shape_of(value.type), element_of(value.type).name
+        self._rank = len(self._shape)
 
     def __repr__(self) -> str:
-        return f"Array(shape={shape_of(self._value.type)}, element={self.element!r})"
+        return f"Array(shape={self._shape}, element={self.element!r})"
 
     @located
     def size(self, axis: int) -> Value:
@@ -158,7 +153,7 @@ class Array:
         keys = self._keys(key)
         if not any(isinstance(x, slice) for x in keys):
             operands = [self._value, *self._indices(keys)]
-            return Value(emit("memref.load", operands, self._value.type.element_type))
+            return Value(emit("memref.load", operands, to_type(self.element)))
         slices: list[ops.Slice] = []
         sizes, is_there = [], self._is_there
         for axis, part in enumerate(keys):
@@ -166,7 +161,7 @@ class Array:
             if isinstance(part, slice):
                 start, length, step = self._clipped(part, size)
                 is_whole = part.start is part.stop is part.step is None
-                known = shape_of(self._value.type)[axis] if is_whole else None
+                known = self._shape[axis] if is_whole else None
                 slices.append(
                     ops.Slice(0 if is_whole else start.value, known or length.value, step)
                 )
@@ -188,7 +183,7 @@ class Array:
     def _keys(self, key: Key) -> list[Index | slice]:
         """One for each axis. Python's negative numbers count from the end."""
         keys = key if isinstance(key, tuple) else (key,)
-        if len(keys) > self._rank or any(x is None or x is ... for x in keys):
+        if len(keys) > self._rank or any(isinstance(x, NoneType | EllipsisType) for x in keys):
             raise Error(f"{self!r} takes an index or a slice for each of its first axes")
         given = [x if not _is_negative(x) else self._size(n) + x for n, x in enumerate(keys)]
         return given + [slice(None)] * (self._rank - len(keys))
@@ -238,8 +233,8 @@ class _Place:
         if any(map(_is_tile, self.batch)):
             raise Error("only the last two indices may be tiles")
         rows, columns = (0, *origin)[-2:]
-        are_rows = _is_tile(rows) and rows.shape in (shape[:1], (shape[0], 1))
-        if are_rows and len(shape) == 2 and not _is_tile(columns):
+        is_run = len(shape) == 2 and not _is_tile(columns)
+        if is_run and _is_tile(rows) and rows.shape in (shape[:1], (shape[0], 1)):
             self.rows = self._stretched(rows if rows.shape[1:] else rows[:, None], (shape[0], 1))
             self.columns = Value(ops.index(columns))
         else:

@@ -104,8 +104,8 @@ def _shaped_as(model: Carried, values: Sequence[ir.Value]) -> Carried:
 
 
 def _like(carried: Carried, models: Sequence[ir.Value]) -> list[ir.Value]:
-    """What a body gives, in the types that it must have."""
-    if len(given := _each(carried)) != len(models):
+    """What a body gives, in the types that it must have. With no models, it is ignored."""
+    if len(given := _each(carried) if models else ()) != len(models):
         raise Error(f"its function must give {len(models)} values, not {len(given)}")
     values = []
     for x, model in zip(given, map(Value, models), strict=True):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from mlir import ir
 
@@ -16,7 +18,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, emit, scalar_type
 from mxir.dialects.layouts.encodings import Distributed
 from mxir.dialects.layouts.layout import is_power_of_two
-from mxir.dialects.support.bindings import children, walk
+from mxir.dialects.support.bindings import children, mlir_context, walk
 from mxir.dialects.types import TileType, shape_text
 from mxir.tile.locations import located
 
@@ -26,12 +28,21 @@ _FASTMATH_FLAGS = ("afn", "arcp", "contract", "fast", "ninf", "nnan", "nsz", "re
 class Value(Expr):
     """A scalar or a tile. Operators work by element, and stretch their operands as NumPy's do."""
 
-    __slots__ = ()
+    __slots__ = ("_type",)
     __iter__ = None
+    __array_ufunc__ = None  # so that NumPy's scalars leave their operators to it
 
     _arith = located(Expr._arith)
     _compare = located(Expr._compare)
     apply = located(Expr.apply)
+
+    def __init__(self, value: ir.Value) -> None:
+        # A debugger may show it after its op is gone. Types outlive ops.
+        self.value, self._type = value, value.type
+
+    @property
+    def type(self) -> ir.Type:
+        return self._type
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -47,8 +58,9 @@ class Value(Expr):
         return tile_type(self.type).encoding if self.shape else None
 
     def __repr__(self) -> str:
-        encoding = f", encoding={self.encoding!r}" if self.shape else ""
-        return f"Value(shape={self.shape}, element={self.element!r}{encoding})"
+        with mlir_context():
+            encoding = f", encoding={self.encoding!r}" if self.shape else ""
+            return f"Value(shape={self.shape}, element={self.element!r}{encoding})"
 
     def __invert__(self) -> Value:
         return self ^ -1
@@ -193,14 +205,13 @@ def held(tile: object) -> ir.Value:
     return tile.value
 
 
-def scalar(number: object) -> Value:
+def scalar(number: Any) -> Value:
     """A value as it is. Python's numbers are i1, i32 and f32."""
     if isinstance(number, Value):
         return number
-    if not isinstance(number, int | float):
-        raise Error(f"expected a value of the kernel or a number, not {number!r}")
-    element = "i1" if isinstance(number, bool) else "i32" if isinstance(number, int) else "f32"
-    return Value.of(element, number)
+    if isinstance(number, numbers.Integral):
+        return Value.of("i1" if isinstance(number, bool) else "i32", int(number))
+    return Value.of("f32", number)
 
 
 def flag(condition: object) -> Value:

@@ -11,12 +11,14 @@ from mutations import INPUTS, TILE_KERNEL, mutated, outcome_of
 from support import run
 
 import mxir
+from mxir import tile
 from mxir.dialects.support import rehearsal
 from mxir.dialects.support.bindings import mlir_context, translate_to_llvm_ir
 from mxir.dialects.support.text import parse
 from mxir.lowering.pipeline import run_pipeline
 
 LANE_KERNEL = (INPUTS / "lane-kernel.mlir").read_text()
+_ON_A_CHIP = 'module attributes {mx.target = "gfx1201"} {'
 TO_LANES = mxir.default_pipeline()[:"convert-scf-to-cf"]
 
 
@@ -263,10 +265,20 @@ def generated(*options):
     return run("mxir", "gemm", "16x16x32", "--activation=relu", schedule, *options).stdout
 
 
+@tile.kernel(x=tile.array("f32", (None,) * 3, (None, None, 1)), n=tile.matrix("i32"), i="i32")
+def indexing(x, n, i):
+    rows = n.load((0, 0), (32, 1))
+    values = x[1, i:].T.load((rows, i), (32, 8), mask=tile.iota((32, 8), 1) < i)
+    tile.print("before", x.atomic_add(values, (0, rows, i)).T.reduce())
+    tile.assert_(values > 0)
+    n[0, i] = n.atomic_max(n[i, 0], (0, 0))
+
+
 SEEDS = {
     "graph": lambda: generated("--emit=mlir"),
     "generated tile": lambda: generated("--emit=tile", "--type=i8", "--target=gfx1100"),
     "written tile": lambda: TILE_KERNEL,
+    "indexing": lambda: mxir.Pipeline().run(indexing.mlir).replace("module {", _ON_A_CHIP),
     "written lane": lambda: LANE_KERNEL,
     "generated lane": lambda: TO_LANES.run(LANE_KERNEL),
 }

@@ -84,6 +84,13 @@ def test_a_grouped_gemm_survives_garbage(rng, chip):
     assert (y == 0).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("chip", "floor"), [("gfx1100", 32), ("gfx1201", 16)])
+def test_gathered_rows_cost_the_main_loop_nothing(chip, floor):
+    report = grouped_gemm(chip, 256, 128, 64, waves=8).report
+    assert report.loop.cyc <= 1.02 * floor and report.spills == report.bank_conflicts == 0
+
+
 @functools.cache
 def paged_attention(chip, page=16, depth=32):
     """Causal, where the last query is the last key's. A workgroup takes 32 queries of one head."""

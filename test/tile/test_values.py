@@ -99,16 +99,27 @@ def test_a_fast_exp2_is_one_instruction(chip):
     assert instructions(2, "nnan") != twice
 
 
+@on_every_family
+@pytest.mark.slow
+def test_a_fast_division_and_square_root_skip_their_corrections(chip):
+    def function(x, y):
+        values = x.load((0, 0), (32, 8), rows_of(chip, 1))
+        with tile.fastmath():
+            y.store(np.float32(3) / (tile.sqrt(values) + 1), (0, 0))
+
+    asm = compiled(function, chip, *np.zeros((2, 32, 8), "float32")).asm
+    assert re.search("v_rcp_f32|div.approx", asm) and re.search("v_sqrt_f32|sqrt.approx", asm)
+    assert not re.search("v_div_|v_ldexp", asm)
+
+
 def test_a_value_shows_its_shape_type_and_encoding():
-    shown = []
+    kept = []
 
     @tile.kernel(x=tile.matrix("f16"))
     def function(x):
-        shown.extend(
-            map(repr, (x, x.size(0), x.load((0, 0), (8, 32)), tile.iota((8, 32), 0, ROWS)))
-        )
+        kept.extend((x, x.size(0), x.load((0, 0), (8, 32)), tile.iota((8, 32), 0, ROWS)))
 
-    assert shown == [
+    assert list(map(repr, kept)) == [
         "Array(shape=(None, None), element='f16')",
         "Value(shape=(), element='index')",
         "Value(shape=(8, 32), element='f16', encoding=None)",

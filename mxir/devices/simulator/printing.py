@@ -51,7 +51,7 @@ def _text(subject: Subject, found: dict[int, int]) -> str:
     if subject.element is None:
         return ""
     dtype = np.dtype(element_named(subject.element).dtype)
-    bits = np.ma.masked_all(math.prod(subject.shape), f"u{dtype.itemsize}")
-    bits[list(found)] = np.array(list(found.values()), np.uint64)
-    values = bits.filled(0).view(dtype).reshape(subject.shape)
-    return str(np.ma.array(values, mask=bits.mask) if bits.mask.any() else values[()])
+    positions = range(math.prod(subject.shape))
+    bits = np.array([found.get(x, 0) for x in positions], f"u{dtype.itemsize}")
+    values, gaps = bits.view(dtype).reshape(subject.shape), [x not in found for x in positions]
+    return str(np.ma.array(values, mask=gaps) if any(gaps) else values[()])

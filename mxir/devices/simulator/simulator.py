@@ -150,7 +150,12 @@ class _Worker:
         self.conflict_cycles = np.zeros(len(library.sites), np.uint64)
         room = printing.MAX_ELEMENTS if "print" in library.handlers else 0
         self._printed = np.empty(room, abi.Printed)
-        arrays = self._stacks, self._workgroup, self.conflict_cycles, self._printed
+        arrays: list[np.ndarray] = [
+            self._stacks,
+            self._workgroup,
+            self.conflict_cycles,
+            self._printed,
+        ]
         self.state = abi.Worker(*map(address_of, arrays), printed_room=room)
 
     @property

@@ -38,7 +38,7 @@ func.func @afn_allows_the_bare_instruction(%x: !tile) -> !tile {
 }
 
 // CHECK-LABEL: func @prints_and_assertions_become_annotations
-// CHECK-SAME: mxir.notes = ["{{.+}}'mx.print' op runs only in the simulator, and is dropped on a GPU"
+// CHECK-SAME: mxir.notes = ["{{.+}}'mx.print' op runs only in the simulator, and is dropped on a GPU
 // CHECK-COUNT-2: "llvm.expect"{{.+}}mxir.printed = {element = "f32", number = 0 : i64, shape = [8, 8], text = "x"}
 // CHECK-COUNT-2: "llvm.expect"{{.+}}mxir.asserted = {element = "i1", number = 1 : i64, shape = [8, 8], text = "all"}
 // CHECK: "llvm.expect"{{.+}}mxir.asserted = {element = "i1", number = 2 : i64, text = "one"}
