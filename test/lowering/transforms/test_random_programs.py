@@ -7,7 +7,7 @@ import pytest
 from chips import CHIPS
 from mlir import ir
 from support import aligned, poisoned
-from tile_programs import INPUT_SHAPE, OUTPUTS, SIDE, random_kernel
+from tile_programs import INPUT_SHAPE, OUTPUTS, SHAPE, SIDE, random_kernel
 
 import mxir
 from mxir.dialects import ops
@@ -25,18 +25,32 @@ def barrier_before_each_access(module):
             ops.barrier()
 
 
-PLAIN = [barrier_before_each_access, *mxir.default_pipeline()["convert-mx-to-rocdl":]]
+PLAIN = [
+    mxir.default_pipeline()["mx-choose-layouts"],
+    barrier_before_each_access,
+    *mxir.default_pipeline()["convert-mx-to-rocdl":],
+]
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_no_pass_changes_a_result(seed):
-    chip = TARGETS[seed % len(TARGETS)]
-    source = random_kernel(seed, chip)
-    kernels = [mxir.compile(source, target=chip, pipeline=passes) for passes in (PLAIN, None)]
-    x = aligned(np.random.default_rng(seed).integers(-3, 4, INPUT_SHAPE).astype("float16"))
+def test_no_pass_changes_a_result(seed, capsys):
+    """Every other program of a chip also leaves all its encodings to the passes."""
+    chip, has_encodings = TARGETS[seed % len(TARGETS)], seed // len(TARGETS) % 2 == 0
+    kernels = (
+        mxir.compile(random_kernel(seed, chip), target=chip, pipeline=PLAIN),
+        mxir.compile(random_kernel(seed, chip, has_encodings), target=chip),
+    )
+    rng = np.random.default_rng(seed)
+    x = aligned(rng.integers(-3, 4, INPUT_SHAPE).astype("float16"))
+    numbers = rng.permutation(np.arange(-4, SIDE + 4, dtype="int32"))[:SIDE, None].copy()
+
+    def run(kernel, n):
+        y = aligned(poisoned((OUTPUTS * SIDE, SIDE), "float32"))
+        sums = aligned(np.zeros(SHAPE, "float32"))
+        mxir.launch(kernel, 1, x, y, sums, numbers, n, device=mxir.Simulator(wave_order=seed))
+        return y, sums, capsys.readouterr().out
+
     for n in (0, SIDE, 3 * SIDE):
-        plain, optimised = (aligned(poisoned((OUTPUTS * SIDE, SIDE), "float32")) for _ in kernels)
-        for kernel, y in zip(kernels, (plain, optimised), strict=True):
-            mxir.launch(kernel, 1, x, y, n, device=mxir.Simulator(wave_order=seed))
-        assert np.isfinite(plain).any()
-        np.testing.assert_array_equal(optimised, plain)
+        plain, optimised = (run(kernel, n) for kernel in kernels)
+        assert np.isfinite(plain[0]).any()
+        np.testing.assert_equal(optimised, plain)
