@@ -113,6 +113,9 @@ class OptionalOps(Protocol):
     def scaled_pair(self, code: Element, dword: Expr, number: int, scale: Expr) -> ir.Value:
         """That pair of the dword's codes as bf16, times the exponent of the f32 `scale`."""
 
+    def widened_pair(self, code: Element, dword: Expr, number: int, result: Element) -> ir.Value:
+        """That pair of the dword's fp8 codes, as f16 or f32."""
+
     def dot2(self, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
         """`total` plus the products of two pairs of f16, or of bf16."""
 

@@ -10,7 +10,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import i32_attribute, to_type
-from mxir.dialects.elements import E2M1, E4M3, E5M2, I32, Element
+from mxir.dialects.elements import E2M1, E4M3, E4M3_FNUZ, E5M2, F32, I32, Element
 from mxir.dialects.expr import Expr, constant, create, emit
 from mxir.dialects.hardware.instructions import SCALED_FORMATS, Instruction
 from mxir.dialects.hardware.targets import Target
@@ -20,6 +20,7 @@ from mxir.dialects.types import ACCESS_BYTES
 from mxir.lowering.lanes.arrays import advance
 from mxir.lowering.lanes.converter import Converter
 from mxir.lowering.lanes.emitter import Operand
+from mxir.lowering.lanes.registers import scalars_of
 from mxir.lowering.lanes.transports import Descriptor, Place, Transport
 
 DIALECT = "rocdl"
@@ -212,6 +213,14 @@ def scaled_pair(code: Element, dword: Expr, number: int, scale: Expr) -> ir.Valu
     )
     op = f"rocdl.cvt.scalef32.pk.bf16.{name}"
     return emit(op, [dword.value, scale.value], to_type("vector<2xbf16>"), **selector)
+
+
+def widened_pair(code: Element, dword: Expr, number: int, result: Element) -> ir.Value:
+    op = f"rocdl.cvt.pk.f32.{'fp8' if code in (E4M3, E4M3_FNUZ) else 'bf8'}"
+    pair = emit(op, [dword.value], to_type("vector<2xf32>"), wordSel=bool(number))
+    if result == F32:
+        return pair
+    return emit("rocdl.cvt.pkrtz", scalars_of(pair), to_type("vector<2xf16>"))  # it is exact
 
 
 def dot2(a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:

@@ -49,9 +49,11 @@ _FUNCTIONS = {
     "mxsim_prmt": "i32 (i32, i32, i32)",
     "mxsim_lop3": "i32 (i32, i32, i32, i32)",
     "mxsim_widen_pair": "i32 (i32, i32, i32, i32, i32)",
+    "mxsim_pack_towards_zero": "i32 (i32, i32)",
     ENTRY: "void (ptr, ptr)",
 }
 _COPY_UNLESS = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
+_ONE_IN_F32 = 0x3F800000
 _DESCRIPTOR = "vector<4xi64>"
 _GLOBAL, _LDS = "!llvm.ptr<1>", "!llvm.ptr<3>"
 # Any of these that has a result is replaced by its first operand.
@@ -132,6 +134,13 @@ def _widen_pair(op: ir.Operation, wide: str, narrow: str) -> ir.Value:
     numbers = (int(pair), abi.FORMATS.index(narrow), abi.FORMATS.index(wide))
     operands = [codes, llvm.bitcast(i32, scale), *(integer(i32, n) for n in numbers)]
     return llvm.bitcast(op.results[0].type, _call("mxsim_widen_pair", operands))
+
+
+def _fp8_as_f16(codes: ir.Value, pair: int, format_: str) -> ir.Value:
+    """f16 holds every kind of fp8 exactly."""
+    numbers = (_ONE_IN_F32, int(pair), abi.FORMATS.index(format_), abi.FORMATS.index("f16"))
+    operands = [codes, *(integer(to_type("i32"), number) for number in numbers)]
+    return llvm.bitcast(to_type("vector<2xf16>"), _call("mxsim_widen_pair", operands))
 
 
 def _lop3(op: ir.Operation) -> ir.Value:
@@ -291,6 +300,13 @@ class _Rewriter:
             return self._wait_for_counters(op, attribute_of(op, "bitfield"))
         if name.startswith("cvt.scalef32"):
             return [_widen_pair(op, *name.split(".")[-2:])]
+        if name.startswith("cvt.pk.f32"):
+            format_ = name.rpartition(".")[2] + "fnuz" * self.family.has_fnuz
+            pair = _fp8_as_f16(operands[0], attribute_of(op, "wordSel"), format_)
+            return [llvm.fpext(op.results[0].type, pair)]
+        if name == "cvt.pkrtz":
+            bits = [llvm.bitcast(to_type("i32"), x) for x in operands]
+            return [llvm.bitcast(op.results[0].type, _call("mxsim_pack_towards_zero", bits))]
         size, element = _TRANSPOSING_LOADS[name]
         handler = "lds_load" if name.startswith("ds") else "global_load"
         return self._wait(op, handler, operands, bytes=size, alignment=size, element_bytes=element)
@@ -321,6 +337,13 @@ class _Rewriter:
                 raise Error(f"goes through {operands[0].type}; the simulator knows {_LDS}")
             width = 2 if "<col>" in str(op.attributes["layout"]) else 0
             return self._wait(op, name, operands, bytes=16, alignment=16, element_bytes=width)
+        if name == "convert.f8x2.to.f16x2":
+            if attribute_of(op, "relu", False):
+                raise Error("is known to the simulator only without relu")
+            codes = llvm.zext(to_type("i32"), llvm.bitcast(to_type("i16"), operands[0]))
+            return [
+                _fp8_as_f16(codes, 0, "fp8" if "E4M3" in str(op.attributes["srcType"]) else "bf8")
+            ]
         if name == "prmt":
             require_form(op, mode="<default>")
             return [_call("mxsim_prmt", operands)]

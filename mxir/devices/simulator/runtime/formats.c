@@ -45,3 +45,16 @@ EXPORT uint32_t mxsim_widen_pair(uint32_t codes, uint32_t scale, uint32_t pair, 
   }
   return result;
 }
+
+static uint32_t half_towards_zero(uint32_t bits) {
+  uint32_t sign = bits >> 16 & 0x8000, size = bits & 0x7FFFFFFF;
+  if (size >= 0x7F800000) return sign | (size == 0x7F800000 ? 0x7C00 : 0x7E00);
+  if (from_bits(size) >= 65504) return sign | 0x7BFF;
+  if (from_bits(size) < 0x1p-14f) return sign | (uint32_t)(from_bits(size) * 0x1p24f);
+  return sign | ((size >> 13) - ((127 - 15) << 10));
+}
+
+// v_cvt_pk_rtz_f16_f32
+EXPORT uint32_t mxsim_pack_towards_zero(uint32_t low, uint32_t high) {
+  return half_towards_zero(low) | half_towards_zero(high) << 16;
+}
