@@ -454,8 +454,8 @@ def part_origin(access: ir.Operation) -> tuple[int, ...]:
     return attribute_of(access, "at", (0,) * rank)
 
 
-def barrier(half: int | None = None, priority: int | None = None) -> None:
-    create("mx.barrier", half=half, priority=priority)
+def barrier(half: int | None = None, priority: int | None = None, lds_only: bool = False) -> None:
+    create("mx.barrier", half=half, priority=priority, lds_only=lds_only or None)
 
 
 def convert(value: Expr, element: Element) -> Expr:

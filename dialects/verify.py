@@ -160,6 +160,8 @@ def _lds_wait(op: ir.Operation) -> None:
 def _barrier(op: ir.Operation) -> None:
     _require_count(op, "half", range(2), default=0)
     _require_count(op, "priority", range(4), default=0)
+    if type(attribute_of(op, "lds_only", False)) is not bool:
+        raise Error("needs 'lds_only' to be true or false")
 
 
 def _require_count(op: ir.Operation, name: str, allowed: range, default: int | None = None) -> None:

@@ -15,6 +15,7 @@ from __future__ import annotations
 from mlir import ir
 
 from mxir.dialects import ops
+from mxir.dialects.attributes import attribute_of
 from mxir.dialects.support.bindings import walk
 
 _LOADS = (*ops.LOADS, "mx.lds_copy")
@@ -43,6 +44,8 @@ def barriers_that_order_memory(function: ir.Operation) -> set[ir.Operation]:
         return earlier.start <= place < later.stop
 
     def orders_memory(place: int, barrier: ir.Operation) -> bool:
+        if attribute_of(barrier, "lds_only"):
+            return False
         if any(
             separates(place, span, accessed[array]) or separates(place, accessed[array], span)
             for array, span in stored.items()

@@ -56,6 +56,13 @@ def place_barriers(function: ir.Operation) -> None:
     _Placer(copies).visit(body(function), frozenset())
 
 
+def _is_in_loading_loop(op: ir.Operation) -> bool:
+    """There a barrier that also ordered the stores around the loop would wait for its prefetch."""
+    while op.parent is not None and op.name not in ("scf.for", "scf.while"):
+        op = op.parent
+    return op.parent is not None and not walk(op, *ops.WRITES_MEMORY)
+
+
 @dataclass
 class _Placer:
     copies: Pending  # the function's copies, any of which a wait may complete
@@ -72,7 +79,7 @@ class _Placer:
                 access = _Access.of(op)
                 if any(map(access.conflicts_with, pending)):
                     with ir.InsertionPoint(op), at(op):
-                        ops.barrier()
+                        ops.barrier(lds_only=_is_in_loading_loop(op))
                     pending = frozenset()
                 pending |= {access}
             elif op.name == "scf.if":

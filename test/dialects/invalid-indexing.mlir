@@ -138,3 +138,9 @@ func.func @view_of_lds() {
   %view = memref.cast %buffer : memref<8xf32, #mx.shared<{order = [0]}>> to memref<8xf32, #mx.shared<{order = [0]}>>
   return
 }
+
+func.func @barrier_flag() {
+  // expected-error @+1 {{needs 'lds_only' to be true or false}}
+  "mx.barrier"() {lds_only = 1} : () -> ()
+  return
+}
