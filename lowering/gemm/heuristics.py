@@ -19,6 +19,9 @@ Tiling = tuple[tuple[int, int], tuple[int, int]]  # the tile's M and N, and the 
 
 # From the most reuse to the most workgroups.
 _MATRIX_TILINGS: list[Tiling] = [((256, 256), (2, 4)), ((256, 128), (4, 2)), ((128, 64), (2, 2))]
+# For the few rows of tiles in which a power of two would waste up to half of its work.
+_UNEVEN_TILINGS: list[Tiling] = [((192, 128), (2, 4)), ((96, 64), (2, 2))]
+_MOST_UNEVEN_ROWS = 384
 # Scales and products take registers too.
 _SCALING_TILINGS: list[Tiling] = [((256, 128), (4, 2)), ((128, 128), (2, 4))]
 _VECTOR_TILINGS: list[Tiling] = [((128, 128), (4, 2))]
@@ -142,9 +145,10 @@ def _large_tilings(work: Workload, target: Target) -> list[Tiling]:
     # The accumulator may take half of the registers that leave room for two waves on a SIMD.
     bits_a_wave = 32 * target.wave_size * min(target.max_vgprs, target.vgprs_per_simd // 2) // 2
     bits_a_wave //= 1 + work.has_register_pressure
+    is_uneven = work.m <= _MOST_UNEVEN_ROWS and all(work.along_k)
     return [
         (tile, waves)
-        for tile, waves in _MATRIX_TILINGS
+        for tile, waves in _MATRIX_TILINGS + _UNEVEN_TILINGS * is_uneven
         if math.prod(tile) * work.products * how.accumulator.bits <= math.prod(waves) * bits_a_wave
     ]
 

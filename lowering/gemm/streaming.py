@@ -49,9 +49,10 @@ def streaming_schedule(work: Workload, target: Target) -> Schedule:
 
 def _suits(schedule: Schedule, work: Workload, target: Target) -> bool:
     m, n, _ = schedule.tile
-    if not all(work.along_k):  # rows across K should be whole cache lines
-        if len(schedule.piece_offsets) > 1 or not (work.along_k[1] or n >= _LINE):
-            return False
+    # An operand whose rows lie across K needs them as long as a cache line.
+    has_short_rows = len(schedule.piece_offsets) > 1 or (not work.along_k[1] and n < _LINE)
+    if has_short_rows and not all(work.along_k):
+        return False
     accumulators = m * n // (math.prod(schedule.waves) * target.wave_size)
     if work.multiplier.scaling is Scaling.ACCUMULATOR and accumulators > _MOST_SCALED_ACCUMULATORS:
         return False

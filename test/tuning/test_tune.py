@@ -202,7 +202,7 @@ def test_a_search_adds_to_a_file_as_an_editor_saved_it(tune, file):
         ('"version": 1', '"version": 2', "its version is 2, and this mxir reads 1"),
         ('"m": 48', '"m": "48"', "entry 1: m must be an integer"),
         ('"rc"', '"RC"', "entry 2: layout must be"),
-        ("[32, 16, 64]", "[24, 16, 64]", "entry 2: tile"),
+        ("[32, 16, 64]", "[40, 16, 64]", "entry 2: tile"),
         ('"schedule": null', '"schedule": 3', 'entry 3: must be an object whose "schedule"'),
     ],
 )

@@ -60,6 +60,10 @@ class _Transfer(NamedTuple):
         return self.slot.operands[0]
 
     @property
+    def bytes(self) -> int:
+        return lds_type(self.ring.type).bytes
+
+    @property
     def stage(self) -> ir.Value:
         return self.slot.operands[1]
 
@@ -95,11 +99,13 @@ def copy_to_lds(function: ir.Operation, target: Target) -> None:
         if not (transfers := _transfers(fills)):
             continue
         possible = [x for x in transfers if not x.obstacle(target)]
+        # Beside a copy, a small tile such as one of scales is not worth a remark.
+        least = max((x.bytes for x in possible), default=0) // 4
+        if left := next((x for x in transfers if x not in possible and x.bytes >= least), None):
+            remark(left.load, f"is no asynchronous copy, which {left.obstacle(target)}")
         if not possible:
-            remark(
-                transfers[0].load, f"is no asynchronous copy, which {transfers[0].obstacle(target)}"
-            )
-        elif may_diverge:  # every lane must take part in a copy
+            continue
+        if may_diverge:  # every lane must take part in a copy
             remark(loop, "gets no asynchronous copies, since its function's lanes may branch apart")
         elif walk(loop, *ops.WRITES_MEMORY):
             remark(loop, "gets no asynchronous copies, which its stores to memory could overtake")

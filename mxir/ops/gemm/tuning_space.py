@@ -15,7 +15,7 @@ from mxir.dialects.hardware.targets import Target
 from mxir.lowering.gemm.schedule import INSTRUCTION_SIZE, Schedule
 from mxir.ops.gemm.demand import Demand, Sizes
 
-_SIDES = (16, 32, 64, 128, 256, 512)
+_SIDES = (16, 32, 48, 64, 96, 128, 192, 256, 512)
 _DEPTHS = (16, 32, 64, 128, 256, 512)
 _GEMV_SIDES, _GEMV_DEPTHS = (4, 8, 16, 32, 64), (256, 512, 1024, 2048)
 _WAVES = (1, 2, 4, 8)
