@@ -11,7 +11,7 @@ from support import exact, random, relative_error
 
 import mxir
 from mxir.dialects.hardware.targets import TARGETS
-from mxir.ops.gemm import selection
+from mxir.ops.gemm import exporting, selection
 from mxir.ops.gemm.problem import describe
 from mxir.runtime import in_use
 from mxir.tools import cli, problems
@@ -155,3 +155,14 @@ def test_layers_run_where_no_compiler_is_installed(model):
     folder = export(model.with_name("kernels"), model, "--target", "gfx12-generic", "--no-check")
     done = without_compiler.run(LAYERS.format(model=str(model)), folder, "gfx1200")
     assert "mxir:" not in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    ["gguf_mxfp4 --repack", "nf4", "int4 --desc-act", "fp8 --block-size 16x128 --quantize-a fp8"],
+)
+def test_the_general_kernel_of_a_format_agrees_with_numpy(options):
+    [case], target = cases_of(3, 32, 256, "--weights", *options.split()), TARGETS["gfx1100"]
+    general = selection.general_selection(case.operands, target)
+    assert exporting._check(general, target, mxir.Simulator())["tiles"]
