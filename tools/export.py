@@ -33,6 +33,7 @@ _BOXES_LISTED = 2  # for each variant in the text; the JSON has all
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_problem_arguments(parser)
+    parser.set_defaults(takes_every_m=True)
     add("-o", "--output", required=True, type=Path, metavar="FOLDER", help="for the export")
     add(
         "--target",
@@ -87,7 +88,7 @@ def _as_text(manifest: dict[str, Any], folder: Path) -> str:
     from mxir.exports.manifest import FILE_NAME
     from mxir.exports.ops import entries_in
 
-    lines, checks = [], []
+    lines, checks, noted = [], [], []
     for _, name, entry in entries_in(manifest):
         lines += [name, *(f"  for {problem['label']}" for problem in entry.get("problems", ()))]
         for target, variants in entry["variants"].items():
@@ -95,8 +96,10 @@ def _as_text(manifest: dict[str, Any], folder: Path) -> str:
                 sizes = f"{_sizes(variant['sizes'])}: " if entry["extents"] else ""
                 lines.append(f"  {target}  {sizes}{variant['schedule']}")
                 checks.append(variant["checked"])
+                if variant["sizes"] or not entry["extents"]:  # the general one is known to be slow
+                    noted += [manifest["kernels"][x["kernel"]] for x in variant["launches"]]
         lines.append("")
-    notes = dict.fromkeys(note for x in manifest["kernels"].values() for note in x["notes"])
+    notes = dict.fromkeys(note for x in noted for note in x["notes"])
     size = sum((folder / name).stat().st_size for name in (FILE_NAME, *manifest["files"]))
     outcome = f"{'' if all(checks) else 'some '}checked in the simulator"
     count = len(manifest["kernels"])

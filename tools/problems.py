@@ -64,6 +64,7 @@ def add_problem_arguments(parser: argparse.ArgumentParser) -> None:
     add_type_options(add)
     add("--narrow", action="store_true", help="allow f16 for a model's f32 activations")
     parser.set_defaults(keeps_type=False)  # whether a result of f16 or bf16 is the default
+    parser.set_defaults(takes_every_m=False)  # as an export does, with the lookups of embeddings
 
 
 def read_problems(arguments: argparse.Namespace) -> list[Case]:
@@ -135,7 +136,9 @@ def _of_checkpoint(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
         return matrix.repack(chip) if arguments.repack and hasattr(matrix, "repack") else matrix
 
     dtype = dtype_named(arguments.type or weights.dtype)
-    return cases_of(weights, dtype, arguments.m or onnx.row_counts(onnx.DEFAULT_ROWS), prepare)
+    rows = arguments.m or ([1] if arguments.takes_every_m else onnx.row_counts(onnx.DEFAULT_ROWS))
+    cases = cases_of(weights, dtype, rows, prepare)
+    return (x for x in cases if arguments.takes_every_m or x.with_m)
 
 
 def _of_graph(name: str, arguments: argparse.Namespace) -> Iterator[Case]:

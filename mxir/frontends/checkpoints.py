@@ -30,13 +30,13 @@ def cases_of(
         weight, has_bias = prepare(stored), weights.bias_of(names[0]) is not None
         (n, k), others = weight.shape, f" and {len(names) - 1} more" * (len(names) > 1)
         kind = weight._format if isinstance(weight, Quantised) else short_name(dtype)
-        label = f"{escaped(names[0])}{others}: {short_name(dtype)} x {kind}"
+        label, types = f"{escaped(names[0])}{others}", f"{short_name(dtype)} x {kind}"
         with_m = functools.partial(_operands, weight, dtype, has_bias)
         for m in rows:
-            yield Case(f"{label}, {m}x{n}x{k}", with_m(m), len(names), with_m)
+            yield Case(f"{label}: {m}x{n}x{k} {types}", with_m(m), len(names), with_m)
         has_own_rows = isinstance(stored, Quantised) and stored._format.block_rows == 1
         if has_own_rows and any(name.endswith(_EMBEDDINGS) for name in names):
-            yield CaseOfAnyN(f"{label}, looked up", _lookup(stored, dtype))
+            yield CaseOfAnyN(f"{label}: the rows of any tokens", _lookup(stored, dtype))
 
 
 def _alike(weights: Weights, dtype: DType) -> list[tuple[list[str], Any]]:

@@ -22,7 +22,7 @@ pytest.importorskip("safetensors")
 
 def cases_of(*words):
     problems.add_problem_arguments(parser := argparse.ArgumentParser())
-    parser.set_defaults(target=None)
+    parser.set_defaults(target=None, takes_every_m=True)
     return problems.read_problems(parser.parse_args(map(str, words)))
 
 
