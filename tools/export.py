@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from mxir.dialects.hardware.targets import DEFAULT_TARGET, TARGETS, target_named
 from mxir.dialects.types import MAX_SIZE
 from mxir.ops.gemm.precision import dtype_named
 from mxir.runtime.builtin import BuiltinKernel
-from mxir.tools.console import add_check_options, add_toolchain_options, progress
+from mxir.tools.console import add_check_options, add_toolchain_options, count, progress
 from mxir.tools.problems import PROBLEM_OPTIONS, add_problem_arguments, read_problems
 from mxir.tools.sizes import stated_activations
 
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--name", default="mxir", help="of the C files, and their prefix (default: %(default)s)")
     add("--no-check", action="store_true", help="do not run the kernels in the simulator")
+    add("-j", "--jobs", type=count, metavar="N", help="compilations at once (default: the cores)")
     add_check_options(parser)
     add_toolchain_options(parser)
 
@@ -68,7 +70,9 @@ def run(arguments: argparse.Namespace) -> int:
     simulator = None if arguments.no_check else Simulator(check=arguments.check_races)
     quantisers = [x.build(target.name) for x in _quantisers(arguments) for target in targets]
     subjects = [*cases, *kernels, *quantisers]
-    write_export(folder, *build_export(subjects, targets, arguments.name, simulator, progress))
+    jobs = arguments.jobs or len(os.sched_getaffinity(0))
+    built = build_export(subjects, targets, arguments.name, simulator, progress, jobs=jobs)
+    write_export(folder, *built)
     manifest = read_manifest(folder)
     print(json.dumps(manifest, indent=2) if arguments.json else _as_text(manifest, folder))
     return 0
@@ -102,10 +106,10 @@ def _as_text(manifest: dict[str, Any], folder: Path) -> str:
     notes = dict.fromkeys(note for x in noted for note in x["notes"])
     size = sum((folder / name).stat().st_size for name in (FILE_NAME, *manifest["files"]))
     outcome = f"{'' if all(checks) else 'some '}checked in the simulator"
-    count = len(manifest["kernels"])
+    kernels = len(manifest["kernels"])
     lines += [f"note: {note}" for note in notes]
     lines.append(
-        f"{folder}: {count} kernel{'s' * (count > 1)}, "
+        f"{folder}: {kernels} kernel{'s' * (kernels > 1)}, "
         f"{outcome if any(checks) else 'not checked'}; {size} bytes in all"
     )
     return "\n".join(lines)

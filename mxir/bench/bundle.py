@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,13 +16,9 @@ from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.exports.loading import load
 from mxir.exports.manifest import read_manifest, write_export
-from mxir.lowering.pipeline import default_pipeline
-from mxir.ops.gemm.kernels import compile_spec
 from mxir.ops.gemm.operands import Operands
 from mxir.ops.gemm.plans import Plan
-from mxir.ops.gemm.scheduling import specs_for
 from mxir.ops.gemm.tuning_file import default_path, read_winners
-from mxir.tuning.workers import compiler
 
 _OPS = {op.op: op for op in (Gemm,)}
 _VERSION = 1
@@ -39,12 +34,9 @@ def write_bundle(
     from mxir.exports.building import build_export
 
     cases = [entry.problem.case(target.name) for entry in entries]
-    specs = dict.fromkeys(x for case in cases for x in specs_for(case.operands, target, None))
-    progress(f"compiling {len(specs)} kernels for {len(cases)} problems on {target.name}...")
-    with compiler(min(jobs, len(specs))) as compile_:
-        list(compile_(functools.partial(compile_spec, x, default_pipeline()) for x in specs))
+    progress(f"compiling for {len(cases)} problems on {target.name}...")
     subjects = [*cases, *read.compiled(target.name)]
-    contents, files = build_export(subjects, [target], "mxir", None, lambda _: None)
+    contents, files = build_export(subjects, [target], "mxir", None, lambda _: None, jobs=jobs)
     tuning_file = default_path()
     contents["bench"] = {
         "version": _VERSION,

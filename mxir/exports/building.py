@@ -20,8 +20,10 @@ from mxir.exports.manifest import Json, sha256, write_export
 from mxir.exports.ops import OPS
 from mxir.runtime.launches import WORKSPACE_ALIGNMENT
 from mxir.runtime.variants import Candidate, Interface
+from mxir.tuning.workers import compiler
 
 _SUFFIXES = {"hip": "hsaco", "cuda": "ptx"}
+_KERNELS_WORTH_A_PROCESS = 12
 
 
 def export(
@@ -48,6 +50,7 @@ def build_export(
     simulator: Simulator | None,
     progress: Callable[[str], None],
     schedule: object = None,
+    jobs: int = 1,
 ) -> tuple[Json, dict[str, bytes]]:
     """The manifest's contents, and the other files. Without a simulator, nothing is checked.
 
@@ -63,6 +66,7 @@ def build_export(
             fields: Json = entry.details | asdict(entry.interface) | {"variants": {}}
             sections.setdefault(key, {})[entry.name] = fields
             work += [(entry, fields["variants"], x) for x in entry.candidates]
+    _compile_ahead([candidate for _, _, candidate in work], jobs, progress)
     for number, (entry, variants, candidate) in enumerate(work, 1):
         subject = f"{entry.name} on {candidate.target.name}, {candidate.schedule}"
         progress(f"[{number}/{len(work)}] {subject}")
@@ -80,6 +84,17 @@ def build_export(
     # A target's kernels are much alike, so together they compress to half the size.
     packed = {name: lzma.compress(json.dumps(x).encode()) for name, x in builder.lowered.items()}
     return contents, builder.files | packed | c_files(c_name, contents, builder.files)
+
+
+def _compile_ahead(
+    candidates: Sequence[Candidate], jobs: int, progress: Callable[[str], None]
+) -> None:
+    """Into the cache. A kernel that fails here fails again in its turn, with its message."""
+    builds = dict.fromkeys(build for candidate in candidates for build in candidate.builds)
+    if (jobs := min(jobs, len(builds) // _KERNELS_WORTH_A_PROCESS)) > 1:
+        progress(f"compiling {len(builds)} kernels in {jobs} processes...")
+        with compiler(jobs) as compile_:
+            list(compile_(builds))
 
 
 def _toolchain_fields() -> Json:

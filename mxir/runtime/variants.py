@@ -16,6 +16,7 @@ from mxir.dialects.hardware.targets import Target
 from mxir.runtime.launches import Description, Json
 
 if TYPE_CHECKING:
+    from mxir.compiler.kernel import Kernel
     from mxir.devices.simulator.simulator import Simulator
 
 Box = Mapping[str, Sequence[int]]
@@ -49,6 +50,8 @@ class Candidate:
     schedule: str
     describe: Callable[[], Description]
     check: Callable[[Simulator], Json | None]  # raises, or says what it ran
+    # Each compiles one of its kernels into the cache, and can be sent to another process.
+    builds: Sequence[Callable[[], Kernel]] = ()
 
 
 @dataclass(frozen=True)

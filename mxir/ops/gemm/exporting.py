@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
+from mxir.compiler.kernel import Kernel
 from mxir.devices.simulator.simulator import Simulator
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
@@ -20,6 +21,7 @@ from mxir.ops.gemm.operands import Operands
 from mxir.ops.gemm.precision import short_name
 from mxir.ops.gemm.problem import describe
 from mxir.ops.gemm.selection import Selection, general_selection, selections_for
+from mxir.ops.gemm.specs import KernelSpec
 from mxir.runtime.expressions import product
 from mxir.runtime.launches import Description, Json
 from mxir.runtime.variants import Candidate, Entry, Interface
@@ -121,13 +123,22 @@ def _layout_fields(operands: Operands) -> Json:
     return {**values.sizes, "strides": strides}
 
 
+@dataclass(frozen=True)
+class _Build:
+    spec: KernelSpec
+
+    def __call__(self) -> Kernel:
+        return compile_spec(self.spec, default_pipeline())
+
+
 def _candidate(selection: Selection, target: Target) -> Candidate:
+    builds = [_Build(spec) for spec in selection.specs]
+
     def describe_it() -> Description:
-        kernels = tuple(compile_spec(spec, default_pipeline()) for spec in selection.specs)
-        return description_of(selection.specs, kernels)
+        return description_of(selection.specs, tuple(build() for build in builds))
 
     schedule, check = selection.specs[0].schedule, functools.partial(_check, selection, target)
-    return Candidate(target, selection.boxes, schedule.summary(), describe_it, check)
+    return Candidate(target, selection.boxes, schedule.summary(), describe_it, check, builds)
 
 
 def _check(selection: Selection, target: Target, simulator: Simulator) -> Json:
