@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
-from mxir.dialects.elements import BF16, F16, Element
+from mxir.dialects.elements import BF16, E4M3, E4M3_FNUZ, E5M2, E5M2_FNUZ, F16, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.instructions import (
     CDNA3,
@@ -73,6 +73,7 @@ class Target:
     dot2_types: tuple[Element, ...] = (F16,)
     has_bf16_math: bool = False
     has_scaled_conversions: bool = False  # from fp8 and fp4
+    widens: tuple[Element, ...] = ()  # the kinds of fp8 that an instruction converts, two at once
     copies_to_lds: bool = False  # 16 bytes a lane from memory, past the registers
     pads_lds: bool = True  # else its buffers are swizzled, to fill it or for the sake of copies
     lds_transposers: tuple[Transposer, ...] = ()
@@ -139,6 +140,7 @@ _RDNA4 = Target(
     generation=RDNA4,
     dot2_types=(F16, BF16),
     staggers=True,
+    widens=(E4M3, E5M2),
     memory_transposers=(GLOBAL_LOAD_TR16,),
 )
 _CDNA3 = Target(
@@ -156,6 +158,7 @@ _CDNA3 = Target(
     lds_buffers=2,
     buffer_flags=0x00027000,
     overlaps_vector_work=True,
+    widens=(E4M3_FNUZ, E5M2_FNUZ),
     pads_lds=False,
 )
 _CDNA4 = replace(
@@ -168,6 +171,7 @@ _CDNA4 = replace(
     lds_bytes=160 * 1024,
     lds_banks=64,
     has_scaled_conversions=True,
+    widens=(E4M3, E5M2),
     copies_to_lds=True,
     lds_transposers=(DS_READ_TR16, DS_READ_TR8),
 )
@@ -186,6 +190,7 @@ _CDNA5 = Target(
     clips_by_dword=False,  # the manual says that it does, but AMD's emulator drops one more
     has_unaligned_buffer_loads=False,
     overlaps_vector_work=True,
+    widens=(E4M3, E5M2),
     dot2_types=(),
     lds_transposers=(DS_LOAD_TR16,),
 )
@@ -207,6 +212,7 @@ _HOPPER = Target(
     dot2_types=(),
     predicates_loads=True,
     has_bf16_math=True,
+    widens=(E4M3,),
     copies_to_lds=True,
     pads_lds=False,
     lds_transposers=(LDMATRIX, LDMATRIX_TRANS),

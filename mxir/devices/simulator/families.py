@@ -28,7 +28,9 @@ _RDNA = (
     "wmma.(f32|bf16).16x16x16.bf16",
     "wmma.i32.16x16x16.iu[48]",
 )
+_FP8_CONVERSIONS = ("cvt.pk.f32.(fp8|bf8)", "cvt.pkrtz")
 _CDNA = (
+    *_FP8_CONVERSIONS,
     "mfma.f64.16x16x4f64",
     "mfma.f32.(16x16x4|32x32x2)f32",
     "mfma.f32.(16x16x16|32x32x8)(f16|bf16.1k)",
@@ -39,6 +41,7 @@ _CDNA = (
 )
 _RDNA3_OPS = (*_RDNA, "wmma.f16.16x16x16.f16.tied", "wmma.bf16.16x16x16.bf16.tied")
 _RDNA4_OPS = (
+    *_FP8_CONVERSIONS,
     *_RDNA,
     "wmma.i32.16x16x32.iu4",
     f"wmma.f32.16x16x16.{_FP8_PAIR}",
@@ -54,6 +57,7 @@ _CDNA4_OPS = (
     "cvt.scalef32.pk.b?f16.(fp4|fp8|bf8)",
 )
 _GFX1250_OPS = (
+    *_FP8_CONVERSIONS,
     "wmma.f32.16x16x4.f32",
     "wmma.(f32|f16).16x16x32.f16",
     "wmma.(f32|bf16).16x16x32.bf16",
@@ -64,7 +68,7 @@ _GFX1250_OPS = (
     "ds.load.tr16.b128",
 )
 _SM_90_OPS = (
-    r"nvvm\.(barrier0|shfl.sync|prmt|mma.sync|ldmatrix)",
+    r"nvvm\.(barrier0|shfl.sync|prmt|mma.sync|ldmatrix|convert.f8x2.to.f16x2)",
     r"nvvm\.cp.async.(shared.global|commit.group|wait.group)",
     r"nvvm\.read.ptx.sreg.(tid|ctaid).[xyz]",
     "llvm.inline_asm",
