@@ -1,13 +1,14 @@
 """`mxir export` of a checkpoint, and running its layers from that."""
 
 import argparse
+import importlib.util
 
 import numpy as np
 import pytest
 import without_compiler
 from checkpoints import SAMPLES, gptq, named, save, save_gguf
 from exports import export, manifest_of
-from support import exact, random, relative_error
+from support import exact, needs, random, relative_error
 
 import mxir
 from mxir.dialects.hardware.targets import TARGETS
@@ -134,27 +135,45 @@ def test_every_layer_runs_at_any_m_on_the_kernels_of_its_own(gguf_file, rng, cap
     assert not caplog.text
 
 
-LAYERS = """
-import mxir, numpy as np, pytest, torch
+MODEL = """
+import numpy as np, pytest, torch, mxir.transformers
 mxir.runtime.calls.Call.may_copy = True  # CPU tensors stand for the GPU's
-weights = mxir.read_weights({model!r})
-for name, m in (("q.weight", 1), ("up.weight", 21)):
-    x, w = torch.randn(m, 64).bfloat16(), weights[name]
-    y = mxir.torch.Linear(w)(x).double()
-    expected = x.double() @ torch.from_numpy(w.dequantize()).double().T
-    assert (y - expected).norm() < 6e-3 * expected.norm()
-assert len(hip.launches) >= 2 and not hip.refusals
+model = mxir.transformers.from_pretrained({folder!r})
+with torch.no_grad():
+    prompt = model(torch.tensor([[3, 9, 4]]))
+    token = model(torch.tensor([[20]]), past_key_values=prompt.past_key_values)
+np.save({result!r}, torch.cat([prompt.logits, token.logits], 1).numpy())
+assert len(hip.launches) >= 14 and not hip.refusals
 with pytest.raises(mxir.Error, match="no GEMM for 1x64x64 of float32 x u"):
-    mxir.gemm(np.ones((1, 64), "f4"), w.T)
+    model.model.layers[0].mlp.up_proj(torch.ones(1, 64))
 """
 
 
+@needs(importlib.util.find_spec("transformers"), "transformers")
 @pytest.mark.slow
-def test_layers_run_where_no_compiler_is_installed(model):
-    pytest.importorskip("torch")
-    folder = export(model.with_name("kernels"), model, "--target", "gfx12-generic", "--no-check")
-    done = without_compiler.run(LAYERS.format(model=str(model)), folder, "gfx1200")
-    assert "mxir:" not in done.stderr
+def test_a_model_runs_where_no_compiler_is_installed(rng, tmp_path):
+    import torch
+    import transformers
+
+    torch.manual_seed(7)
+    sizes = dict.fromkeys(("vocab_size", "hidden_size", "intermediate_size"), 64)
+    config = transformers.LlamaConfig(
+        **sizes, num_hidden_layers=1, num_attention_heads=4, initializer_range=0.2
+    )
+    dense = transformers.LlamaForCausalLM(config).requires_grad_(False)
+    tensors = {name: x.numpy() for name, x in dense.named_parameters() if "_proj" not in name}
+    for name, layer in dense.named_modules():
+        if name.endswith("_proj"):
+            tensors |= named(name, (sample := gptq(rng, 64, 64)).parts)
+            layer.weight.copy_(torch.tensor(sample.values))
+    fields = config.to_dict() | {"dtype": "float16"}
+    folder, result = save(tmp_path / "model", tensors, sample.config, **fields), tmp_path / "y.npy"
+
+    kernels = export(tmp_path / "kernels", folder, "--target", "gfx12-generic", "--no-check")
+    script = MODEL.format(folder=str(folder), result=str(result))
+    assert "mxir:" not in without_compiler.run(script, kernels, "gfx1200").stderr
+    expected = dense(torch.tensor([[3, 9, 4, 20]])).logits.numpy()
+    assert relative_error(np.load(result), expected) < 5e-3
 
 
 @pytest.mark.slow
