@@ -10,7 +10,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import i32_attribute, to_type
-from mxir.dialects.elements import BF16, I32
+from mxir.dialects.elements import BF16, I32, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, create, emit
 from mxir.dialects.hardware.instructions import Instruction
@@ -100,6 +100,13 @@ def and_or(dword: Expr, mask: int, bits: int) -> Expr:
     return Expr(
         emit("llvm.inline_asm", operands, dword.type, asm_string=code, constraints="=r,r,n,n")
     )
+
+
+def widened_pair(code: Element, dword: Expr, number: int, result: Element) -> ir.Value:
+    half = (dword >> 16 * number).cast("arith.trunci", "i16")
+    bytes_, type_ = bitcast(half.value, to_type("vector<2xi8>")), ir.TypeAttr.get(to_type(code))
+    pair = emit("nvvm.convert.f8x2.to.f16x2", [bytes_], to_type("vector<2xf16>"), srcType=type_)
+    return ops.convert(Expr(pair), result).value
 
 
 def from_lane(dword: ir.Value, lane: Expr) -> ir.Value:
