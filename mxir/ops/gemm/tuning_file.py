@@ -49,7 +49,7 @@ class Key(Record):
         def type_of(name: str) -> str:
             if (format_ := operands.formats.get(name)) is None:
                 return short_name(getattr(operands, name).dtype)
-            text = f"{format_.code} in blocks of {format_.block}"
+            text = f"{format_.code} {format_.blocks_text}"
             text += f", {format_.order.label}" * bool(format_.order.label)
             return text + f", to {format_.narrowed}" * bool(format_.narrowed)
 
