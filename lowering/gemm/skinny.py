@@ -89,7 +89,9 @@ class CodeDots:
             run, step = step, step * lanes
         elif run is None:
             # Rounding each scaled weight to bf16 would take longer than the matrix instructions.
-            if not is_bf16_int4 or step < how.instruction.k:
+            are_bytes = is_skinny and how.b == BF16 and b.has_byte_codes and b.has_block_scales
+            pays = is_bf16_int4 or (are_bytes and not schedule.direct_b)
+            if not pays or step < how.instruction.k:
                 return None
             step = min(step, _LONGEST_UNPACKED_STEP)
         return cls(a, b, how, accumulator, run, step, whole, target)

@@ -25,9 +25,11 @@ from mxir.dialects.elements import (
     F16,
     F32,
     I8,
+    I8_CODE_DIVISOR,
     Element,
 )
 from mxir.dialects.expr import Expr
+from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.layout import log2
 from mxir.lowering.lanes import small_floats
 from mxir.lowering.lanes.emitter import ZERO_SELECTOR, emitter, optional_ops
@@ -182,9 +184,7 @@ def biased_nibbles(codes: Registers, is_interleaved: bool) -> Registers:
 def in_f16(codes: Registers, element: Element) -> Registers:
     """The values of MX codes, or of any fp8."""
     if element == I8:
-        unsigned = codes.map(lambda vector: (Expr(vector) ^ 0x80).value)
-        centred = centred_integers(unsigned, lambda _: Expr.of(vector_of(2, "f16"), 128))
-        return centred.map(lambda vector: (Expr(vector) * 2.0**-6).value)
+        return _registers(codes, _i8_pairs(codes))
     if element == E2M1:
         return _registers(codes, _e2m1_pairs(codes))
     if element.bits != 8:
@@ -198,6 +198,45 @@ def in_f16(codes: Registers, element: Element) -> Registers:
             for pair, moved in ((group[0::2], dword << 8), (group[1::2], dword))
         ),
     )
+
+
+def exact_values(codes: Registers, element: Element, result: Element, target: Target) -> Registers:
+    """The same, or as f32 where that is the shorter way to `result`."""
+    # An e5m2 is the high byte of an f16 already.
+    if element not in target.widens or (element, result) == (E5M2, F16):
+        return in_f16(codes, element)
+    wide = F16 if result == F16 else F32
+
+    def pair(dword: Expr, number: int) -> ir.Value:
+        # For the low pair, LLVM picks an encoding that on gfx12 reaches only the first 128
+        # registers. A large accumulator holds those, so the codes would spill.
+        if number == 0 and target.generation.kind == "wmma":
+            dword, number = dword << 16, 1
+        return optional_ops().widened_pair(element, dword, number, wide)
+
+    return Registers(
+        codes.layout,
+        (
+            (group[2 * number :][:2], pair(dword, number))
+            for group, dword in dwords_of_codes(codes)
+            for number in (0, 1)
+        ),
+    )
+
+
+def _i8_pairs(codes: Registers) -> Pairs:
+    """Neighbours. Each goes into a carrier with its sign flipped, which adds 128."""
+    carrier, carrier_bits, _ = _CARRIERS[F16]
+    carriers = Expr.of("i32", carrier_bits).value
+    for group, dword in dwords_of_codes(codes):
+        flipped = (dword ^ 0x80808080).value
+        for first in (0, 2):
+            bits = dword_of([(flipped, first), (carriers, 1), (flipped, first + 1), (carriers, 1)])
+            unit = 1 / I8_CODE_DIVISOR
+            yield (
+                group[first:][:2],
+                _halves(Expr(bits)).apply("math.fma", unit, -(carrier + 128) * unit),
+            )
 
 
 def _e5m2_pair(high_bytes: Expr) -> Expr:
@@ -389,12 +428,12 @@ def high_halves(values: Registers) -> Registers:
     return Registers(values.layout, ((group, pair(group)) for group in groups))
 
 
-def widened(codes: Registers, source: Element, result: Element) -> Registers:
+def widened(codes: Registers, source: Element, result: Element, target: Target) -> Registers:
     """MX codes as wider floats."""
     if source == E2M1 and result in _E2M1_MAGNITUDES_IN_FP8:
         return _e2m1_as_fp8(codes, result)
-    values = in_f16(codes, source)
     if result.bits <= 8:
-        return values.map(lambda x: small_floats.narrow(Expr(x), F16, result).value)
+        return in_f16(codes, source).map(lambda x: small_floats.narrow(Expr(x), F16, result).value)
+    values = exact_values(codes, source, result, target)
     values = values.map(lambda x: ops.convert(Expr(x), F32 if result == BF16 else result).value)
     return high_halves(values) if result == BF16 else values

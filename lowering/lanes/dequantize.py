@@ -133,7 +133,13 @@ def _of_mx_codes(op: ir.Operation, target: Target, held: Registers, scales: PerB
             return codes.scaled_e2m1_in_bf16(
                 held, lambda x: scales.scalar(x, F32), pairs_neighbours, scales.element == E4M3
             )
-    return _scaled(codes.in_f16(held, code), scales, result, is_exact=is_exact)
+    if code.bits == 8 and _is_one(op.operands[1]):
+        return codes.widened(held, code, result, target)
+    # With bf16 scales, f16 values take the shorter rounding.
+    wanted = F16 if result == scales.element != F32 else F32
+    return _scaled(
+        codes.exact_values(held, code, wanted, target), scales, result, is_exact=is_exact
+    )
 
 
 def _of_integers(

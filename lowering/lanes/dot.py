@@ -107,7 +107,7 @@ def _scaled_dot(
     types = scaled_dot_types(given[0], given[1], c_type)
     instruction, sum_ = instruction_for_dot(*types), types[2].element
     values = [
-        x if old == new else codes.widened(x, old.element, new.element)
+        x if old == new else codes.widened(x, old.element, new.element, converter.target)
         for x, old, new in zip((a, b), given, types[:2], strict=True)
     ]
     unscaled = _Product(converter, instruction, values, types)

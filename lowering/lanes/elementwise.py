@@ -112,7 +112,7 @@ def _elementwise(
             bytes_ = values.map(lambda vector: Expr(vector).cast("arith.trunci", "i8").value)
             return [Registers.build(tiles[0], functools.partial(_low_bits, bytes_, result))]
         if op.name == "arith.extf" and source in (*MX_CODES, E4M3_FNUZ, E5M2_FNUZ):
-            return [codes.widened(values, source, result)]
+            return [codes.widened(values, source, result, converter.target)]
     types = [vector_of(len(groups[0]), lowered_type(scalar_type(r.type))) for r in op.results]
     rows = [
         _apply(op, [x.take(group) if isinstance(x, Registers) else x for x in operands], types)
