@@ -21,7 +21,7 @@ from mxir.dialects.elements import I16, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, create, emit, with_element
 from mxir.dialects.signature import ANY_TARGET, INTERFACE, Interface, Parameter, Source
-from mxir.dialects.support.bindings import at, erase, error_at
+from mxir.dialects.support.bindings import at, erase, error_at, walk
 from mxir.dialects.types import ACCESS_BITS, ArrayType, Global
 from mxir.lowering.linalg.contraction import Contraction, Factor, contraction_of
 from mxir.lowering.linalg.terms import Apply, Axes, Constant, Read, Sum, Term, subterms
@@ -36,7 +36,11 @@ def convert_function(function: ir.Operation) -> None:
         kernel = _Kernel(function, traced, contraction_of(traced))
         with ir.InsertionPoint(function):
             kernel.build()
+    module = function.parent
     erase(function)
+    if module and not walk(module, "memref.get_global"):
+        for constant in (x for x in walk(module, "memref.global") if "constant" in x.attributes):
+            erase(constant)
 
 
 class _Kernel:

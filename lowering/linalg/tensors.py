@@ -13,7 +13,7 @@ from mlir import ir
 
 from mxir.dialects.attributes import shape_of
 from mxir.dialects.errors import Error
-from mxir.dialects.support.bindings import at, body, children, error_at, producer
+from mxir.dialects.support.bindings import at, body, children, error_at, position_of, producer
 from mxir.lowering.linalg.loops import Loops
 from mxir.lowering.linalg.terms import Apply, Axes, Constant, Sum, Term, is_zero
 
@@ -48,7 +48,9 @@ def picked(picks: Picks, axes: Sequence[str]) -> Axes:
 def picks_of(map_: ir.AffineMap) -> Picks:
     results = [map_.results[number] for number in range(len(map_.results))]
     zero = ir.AffineConstantExpr.get(0)
-    dimensions = [ir.AffineDimExpr.get(number) for number in range(map_.n_dims)]
+    dimensions: list[ir.AffineExpr] = [
+        ir.AffineDimExpr.get(number) for number in range(map_.n_dims)
+    ]
     picks = tuple(dimensions.index(x) if x in dimensions else None for x in results)
     followed = [pick for pick in picks if pick is not None]
     if len(set(followed)) + results.count(zero) < len(results):
@@ -59,8 +61,10 @@ def picks_of(map_: ir.AffineMap) -> Picks:
     return picks
 
 
-def is_structured(op: ir.Operation) -> bool:
-    return op.name.startswith("linalg.") and linalg.get_indexing_maps(op) is not None
+def indexing_maps(op: ir.Operation) -> list[ir.AffineMap]:
+    """One for each operand of a structured op, and none for any other op."""
+    maps = linalg.get_indexing_maps(op)  # type: ignore[attr-defined]
+    return [ir.AffineMapAttr(map_).value for map_ in maps or ()]
 
 
 def is_scalar_op(op: ir.Operation) -> bool:
@@ -81,11 +85,13 @@ class Structured:
     ) -> None:
         """`outer` gives the scalars that its body takes from the function."""
         self.op, self.operands, self.outer = op, operands, outer
-        maps = [ir.AffineMapAttr(x).value for x in linalg.get_indexing_maps(op)]
+        maps = indexing_maps(op)
         self.picks, self.loop_count = [picks_of(map_) for map_ in maps], maps[0].n_dims
         *self.steps, end = children(body(op))
         self.yielded, self.first_output = list(end.operands), len(operands) - len(end.operands)
         for step in self.steps:
+            if position_of(step.location) is None:  # as in the body of a named op
+                step.location = op.location
             if not is_scalar_op(step):
                 raise error_at(step, "cannot be fused; a body may hold arith and math on scalars")
         for operand, picks in zip(op.operands, self.picks, strict=True):
@@ -126,8 +132,8 @@ class Structured:
             body(self.op).arguments, self.operands, self.picks, strict=True
         ):
             if argument in needed:
-                is_tensor = isinstance(operand, Tensor)
-                term = operand.element(picked(picks, names)) if is_tensor else operand
+                axes = picked(picks, names)
+                term = operand.element(axes) if isinstance(operand, Tensor) else operand
                 if term is None:
                     raise Error("reads a tensor that holds nothing yet; linalg.fill it first")
                 terms[argument] = term

@@ -21,8 +21,8 @@ from mxir.lowering.linalg.loops import Loops, collapsed
 from mxir.lowering.linalg.tensors import (
     Structured,
     Tensor,
+    indexing_maps,
     is_scalar_op,
-    is_structured,
     picked,
     picks_of,
     scalar_term,
@@ -90,7 +90,7 @@ class _Tracer:
     def run(self, op: ir.Operation) -> None:
         if any(isinstance(x.type, ir.ShapedType) and not x.type.has_rank for x in op.results):
             raise Error("needs a result of known rank")
-        if is_structured(op):
+        if indexing_maps(op):
             self._structured(op)
         elif is_scalar_op(op):
             if all(x in self.scalars for x in op.operands):  # or else it works out a size
@@ -174,9 +174,18 @@ class _Tracer:
         self.contents[op.result] = self._read(copied[0]) if copied else empty
 
     def _constant(self, op: ir.Operation) -> None:
-        elements = op.attributes["value"]
+        if op.name == "memref.get_global":  # a constant, once it is bufferised
+            assert self.function.parent is not None
+            table = ir.SymbolTable(self.function.parent)
+            stated = table[ir.FlatSymbolRefAttr(op.attributes["name"]).value].attributes
+            is_fixed = "constant" in stated and "initial_value" in stated
+            elements = stated["initial_value"] if is_fixed else None
+        else:
+            elements = op.attributes["value"]
         if not isinstance(elements, ir.DenseElementsAttr) or not elements.is_splat:
-            raise Error("must have one value in all its elements; pass others as an argument")
+            raise Error(
+                "must be a constant with one value in all its elements; pass others as an argument"
+            )
         term = Constant(op, elements.get_splat_value())
         self.contents[op.result] = Tensor(op, op.result.type, self.loops, lambda _: term)
 
@@ -218,11 +227,11 @@ _RULES: dict[str, Callable[[_Tracer, ir.Operation], None]] = {
     name: rule
     for rule, names in (
         (_Tracer._allocate, "tensor.empty memref.alloc memref.alloca bufferization.alloc_tensor"),
-        (_Tracer._constant, "arith.constant"),
+        (_Tracer._constant, "arith.constant memref.get_global"),
         (_Tracer._splat, "tensor.splat"),
         (_Tracer._copy, "memref.copy bufferization.materialize_in_destination"),
         (_Tracer._change_kind, "bufferization.to_tensor bufferization.to_buffer"),
-        (_Tracer._cast, "tensor.cast memref.cast"),
+        (_Tracer._cast, "tensor.cast memref.cast memref.assume_alignment"),
         (_Tracer._transpose, "memref.transpose"),
         (_Tracer._expand, "tensor.expand_shape memref.expand_shape"),
         (_Tracer._collapse, "tensor.collapse_shape memref.collapse_shape"),

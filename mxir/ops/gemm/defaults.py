@@ -57,7 +57,7 @@ def specialise(function: ir.Operation, target: Target) -> None:
         types = tuple((role, array_type(x.type)) for x, role in roles.items())
         problem = replace(problem, parameters=types, a=first, b=second)
         for note in problem.notes():
-            remark(matmul, f"is not at full speed: {note}")
+            remark(matmul, f"falls back: {note}")
         if ops.SCHEDULE not in function.attributes:
             work = problem.workload(_operands(large[a], large[b], large[d], accumulator))
             schedule = choose_schedule(work, target)
@@ -83,7 +83,8 @@ def _views(
 ) -> dict[ir.Value, Array]:
     """Placeholders for the arrays that a launch would give to the kernel."""
     variables = [f"argument{number}" for number in range(len(interface.arguments))]
-    sizes, arrays = {}, {}
+    sizes: dict[str, int] = {}
+    arrays = {}
     for variable, argument in zip(variables, interface.arguments, strict=True):
         if isinstance(type_ := argument.type, ArrayType):
             shape = [size or open_size for size in type_.shape]

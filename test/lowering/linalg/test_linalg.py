@@ -197,3 +197,40 @@ def test_a_reshape_may_split_an_axis_of_the_output(rng, lengths):
     x, w, c = arrays(rng, "bmk,kn,cn", sizes, ("f16", "f16", "f32"))
     expected = c + (x @ w).reshape(-1, 8)
     assert np.array_equal(launched(text, "gfx1201", x, w, c), expected)
+
+
+def chain(steps, rank=2):
+    """`steps` in turn, each from `%x` to `%y`, on the result of a contraction."""
+    axes = [f"d{axis}" for axis in range(rank)]
+    operands = ([*axes[:-1], "k"], ["k", axes[-1]], axes)
+    maps = ", ".join(f"affine_map<({', '.join(axes)}, k) -> ({', '.join(x)})>" for x in operands)
+    lines = (
+        step.replace("%x", f"%v{n}").replace("%y", f"%v{n + 1}") for n, step in enumerate(steps)
+    )
+    return f"""
+        !t = tensor<{"2x" * rank}f32>
+        func.func @f(%a: !t, %b: tensor<2x2xf32>, %c: !t) -> !t {{
+          %v0 = linalg.contract indexing_maps = [{maps}]
+              ins(%a, %b : !t, tensor<2x2xf32>) outs(%c : !t) -> !t
+          {" ".join(lines)}
+          return %v{len(steps)} : !t
+        }}"""
+
+
+@pytest.mark.slow
+def test_long_and_branching_chains_are_converted_or_refused():
+    convert = mxir.Pipeline(mxir.default_pipeline()[:1]).run
+    cast = "%y = tensor.cast %x : !t to !t"
+    assert "mx.matmul" in convert(chain([cast] * 240))
+    with pytest.raises(mxir.Error, match="has more than 256 ops"):
+        convert(chain([cast] * 256))
+
+    def plus_transpose(step):
+        order = list(range(8))
+        order[step % 7], order[step % 7 + 1] = order[step % 7 + 1], order[step % 7]
+        return f"""
+            %y_t = linalg.transpose ins(%x : !t) outs(%c : !t) permutation = {order}
+            %y = linalg.add ins(%x, %y_t : !t, !t) outs(%c : !t) -> !t"""
+
+    with pytest.raises(mxir.Error, match="needs more than 1024 values"):
+        convert(chain([plus_transpose(step) for step in range(40)], rank=8))
