@@ -55,7 +55,7 @@ def test_static_shapes(chip, formula, element, sizes):
     kernel = mxir.compile(contraction(formula, sizes, elements), target=chip)
     expected = planned(formula, sizes, elements, chip)
     assert_same_loop(kernel.report.loop, expected.report.loop)
-    assert (kernel.schedule, kernel.report.spills, kernel.notes) == (expected.schedule, 0, ())
+    assert (kernel.schedule, kernel.notes) == (expected.schedule, ()) and not kernel.report.spills
 
 
 @pytest.mark.slow

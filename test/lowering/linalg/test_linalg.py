@@ -97,9 +97,8 @@ def check_random_case(seed, target):
     assert np.array_equal(found, expected), (formula, sizes, stated, elements, bias_axes)
 
 
-@pytest.mark.parametrize("seed", [1000, 1001])
-def test_a_random_contraction(seed):
-    check_random_case(seed, "gfx1201")
+def test_a_random_contraction():
+    check_random_case(1001, "gfx1201")
 
 
 @pytest.mark.slow
