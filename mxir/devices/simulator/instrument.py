@@ -175,12 +175,32 @@ def _wanted_bytes(address: ir.Value) -> ir.Value | None:
     return op.operands[1] if op and WANTED_BYTES in op.attributes else None
 
 
+def _in_order_of_code(listed: Sequence[ir.Block]) -> list[ir.Block]:
+    """A branch with one block as both successors gets a detour, which MLIR puts last of all.
+
+    There its jump would look like a loop's, and lanes that took it would fall behind for good.
+    """
+    sources: dict[ir.Block, list[ir.Block]] = {block: [] for block in listed}
+    for block in listed:
+        for successor in children(block)[-1].successors:
+            sources[successor].append(block)
+    ordered: list[ir.Block] = []
+    for block in listed:
+        [*others, last], source = children(block), sources[block]
+        is_detour = not others and last.name == "llvm.br" and len(source) == 1
+        if is_detour and source[0] in ordered and source[0] in sources[last.successors[0]]:
+            ordered.insert(ordered.index(source[0]) + 1, block)
+        else:
+            ordered.append(block)
+    return ordered
+
+
 def _adopt_body(entry: ir.Operation, kernel: ir.Operation) -> ir.Value:
     """Move the kernel's blocks into `entry`, after one that loads the arguments. Gives the lane."""
     pointer = to_type("!llvm.ptr")
     first = entry.regions[0].blocks.append(pointer, pointer)
     lane, packed = first.arguments
-    old_blocks = blocks(kernel)
+    old_blocks = _in_order_of_code(blocks(kernel))
     for block in old_blocks:
         block.append_to(entry.regions[0])
     with ir.InsertionPoint(first):
