@@ -55,7 +55,7 @@ def _copy(
         return source.wanted_part(Place(distance, all_of(masks.values())), room, piece)
 
     positions = range(0, math.prod(type_.shape), piece * converter.threads)
-    emitter().copy(converter, source, list(map(place, positions)), buffer.address)
+    emitter().copy(converter, source, list(map(place, positions)), buffer.address, type_)
 
 
 @lowers("mx.lds_wait")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mxir.dialects.hardware.instructions import Instruction
     from mxir.dialects.hardware.targets import Target
     from mxir.dialects.hardware.transposers import Transposer
+    from mxir.dialects.types import LdsType
     from mxir.lowering.lanes.converter import Converter
     from mxir.lowering.lanes.transports import Place, Transport
 
@@ -93,7 +94,12 @@ class Emitter(Protocol):
     def load_transposed(self, transposer: Transposer, address: ir.Value) -> ir.Value: ...
 
     def copy(
-        self, converter: Converter, source: Transport, places: Sequence[Place], buffer: ir.Value
+        self,
+        converter: Converter,
+        source: Transport,
+        places: Sequence[Place],
+        buffer: ir.Value,
+        type_: LdsType,
     ) -> None:
         """Start copying 16 bytes from each place. The lanes fill `buffer` in turn."""
 

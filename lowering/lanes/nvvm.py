@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import mlir.dialects.llvm as llvm
 from mlir import ir
@@ -16,7 +17,8 @@ from mxir.dialects.expr import Expr, create, emit
 from mxir.dialects.hardware.instructions import Instruction
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.hardware.transposers import Transposer
-from mxir.dialects.types import ACCESS_BYTES
+from mxir.dialects.layouts.layout import log2
+from mxir.dialects.types import ACCESS_BYTES, LdsType
 from mxir.lowering.lanes.arrays import advance, all_of
 from mxir.lowering.lanes.converter import Converter
 from mxir.lowering.lanes.emitter import Operand
@@ -154,16 +156,26 @@ def load_transposed(transposer: Transposer, address: ir.Value) -> ir.Value:
 
 
 def copy(
-    converter: Converter, source: Transport, places: Sequence[Place], buffer: ir.Value
+    converter: Converter,
+    source: Transport,
+    places: Sequence[Place],
+    buffer: ir.Value,
+    type_: LdsType,
 ) -> None:
     """Where its last operand holds, `cp.async` writes zeros. LLVM knows only the form with a
     number of bytes, for which the driver spends registers and instructions on each address."""
     assert isinstance(source, Pointers)
-    corner, start = source.corner(), advance(buffer, converter.thread() * ACCESS_BYTES)
+    piece, padding = 8 * ACCESS_BYTES // type_.element_bits, type_.encoding.padding
+
+    def offset(pieces: Any) -> Any:
+        gaps = ((pieces >> log2(every // piece)) * (gap // piece) for every, gap in padding)
+        return sum(gaps, pieces) * ACCESS_BYTES
+
+    corner, start = source.corner(), advance(buffer, offset(converter.thread()))
     for number, place in enumerate(places):
         is_read = all_of([Expr.of("i1", 1), source.is_live, place.mask])
         assert is_read is not None
-        destination = advance(start, number * converter.threads * ACCESS_BYTES)
+        destination = advance(start, offset(number * converter.threads))
         create(
             "llvm.inline_asm",
             [

@@ -16,7 +16,7 @@ from mxir.dialects.hardware.instructions import SCALED_FORMATS, Instruction
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.hardware.transposers import Transposer
 from mxir.dialects.support.bindings import body
-from mxir.dialects.types import ACCESS_BYTES
+from mxir.dialects.types import ACCESS_BYTES, LdsType
 from mxir.lowering.lanes.arrays import advance
 from mxir.lowering.lanes.converter import Converter
 from mxir.lowering.lanes.emitter import Operand
@@ -172,10 +172,14 @@ def load_transposed(transposer: Transposer, address: ir.Value) -> ir.Value:
 
 
 def copy(
-    converter: Converter, source: Transport, places: Sequence[Place], buffer: ir.Value
+    converter: Converter,
+    source: Transport,
+    places: Sequence[Place],
+    buffer: ir.Value,
+    type_: LdsType,
 ) -> None:
     """The instruction takes the place of a wave's first lane, in a scalar register."""
-    assert isinstance(source, Descriptor)
+    assert isinstance(source, Descriptor) and not type_.encoding.padding
     with ir.InsertionPoint.at_block_begin(converter.entry):  # LLVM would not hoist it
         first_lane = converter.read_thread().apply("rocdl.readfirstlane")
     start = advance(buffer, first_lane * ACCESS_BYTES)

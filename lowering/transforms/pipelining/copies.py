@@ -197,8 +197,11 @@ def obstacle_to_copy(
     is_cut = edges[axis] == "any" and array.promises.multiple % piece
     if is_cut and target.buffer_flags is None:
         return "needs rows that are whole pieces of 16 bytes"
-    if shared.padding or math.gcd(shared.run_length, buffer.shape[axis]) % piece:
-        return "needs a buffer without padding, whose swizzle keeps 16 bytes together"
+    # Through a descriptor, the lanes of a wave fill LDS without gaps.
+    if shared.padding and target.buffer_flags is not None:
+        return "needs a buffer without padding"
+    if math.gcd(shared.run_length, buffer.shape[axis]) % piece:
+        return "needs a buffer whose swizzle and padding keep 16 bytes together"
     if math.prod(buffer.shape) % (piece * waves * target.wave_size):
         return "needs a buffer with a multiple of 16 bytes for each lane"
     return None

@@ -207,3 +207,16 @@ def test_nvidias_assembler_needs_about_the_registers_that_the_bound_assumes(larg
 def test_a_name_that_ptx_cannot_spell(large):
     with pytest.raises(mxir.Error, match=r"PTX cannot name a kernel 'my\.gemm'"):
         mxir.compile(large.lowered.replace("@gemm(", "@my.gemm("))
+
+
+@pytest.mark.slow
+def test_tiles_are_copied_into_padded_buffers_too(rng):
+    a, w = (
+        random(rng, (5, 2176), "float16"),
+        mxir.quantize(random(rng, (20, 2176), "float16"), "fp8"),
+    )
+    schedule = mxir.Schedule((8, 16, 512), (1, 1), k_waves=4, lds_buffers=4)
+    plan = mxir.plan(a, w.T, out_dtype="float32", target="sm_90", schedule=schedule)
+    assert relative_error(plan(a, w.T), exact(a) @ exact(w.dequantize()).T) < 1e-5
+    loop = plan.kernels[0].asm.split("Inner Loop Header")[1].split("cp.async.wait_group 0")[0]
+    assert loop.count("cp.async.cg") == 8

@@ -54,3 +54,24 @@ func.func @vector(%a: memref<?x?xf64>, %d: memref<?x?xf64>)
   "mx.write"(%product, %d) : (tensor<?x?xf64>, memref<?x?xf64>) -> ()
   return
 }
+
+// -----
+
+// A side of three times a power of two makes three pieces, which share the other operand.
+// CHECK-LABEL: func @pieces
+// CHECK-SAME: (%[[A:.+]]: memref<?x?xf16>, %[[B:.+]]: memref<?x?xf16>, %[[D:.+]]: memref<?x?xf32>)
+// CHECK: %[[TOTALS:.+]]:3 = scf.for
+// CHECK-COUNT-3: "mx.load"(%[[A]], {{.+}} {edges = ["any", "none"]}{{.+}} -> tensor<16x32xf16
+// CHECK: %[[LOADED:.+]] = scf.if
+// CHECK-NEXT: "mx.load"(%[[B]],
+// CHECK: %[[SHARED:.+]] = "mx.convert_layout"(%[[LOADED]])
+// CHECK-COUNT-3: "mx.dot"(%{{.+}}, %[[SHARED]],
+// CHECK: "mx.store"(%[[TOTALS]]#2, %[[D]],
+func.func @pieces(%a: memref<?x?xf16>, %b: memref<?x?xf16>, %d: memref<?x?xf32>)
+    attributes {mx.schedule = #mx.schedule<{tile = [48, 16, 32], waves = [1, 1]}>} {
+  %x = "mx.read"(%a) : (memref<?x?xf16>) -> tensor<?x?xf16>
+  %y = "mx.read"(%b) : (memref<?x?xf16>) -> tensor<?x?xf16>
+  %product = "mx.matmul"(%x, %y) : (tensor<?x?xf16>, tensor<?x?xf16>) -> tensor<?x?xf32>
+  "mx.write"(%product, %d) : (tensor<?x?xf32>, memref<?x?xf32>) -> ()
+  return
+}
