@@ -74,6 +74,12 @@ def test_16_bit_activations(rng, chip, m):
 
 
 @pytest.mark.slow
+def test_lanes_meet_again_after_choosing_between_scales(rng):
+    """Its loop has a branch whose two sides differ only in the arguments of one block."""
+    check_product(rng, "sm_90", (1, 128, 128), "f16", ("e4m3", SQUARES))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("chip", EVERY_CHIP)
 @pytest.mark.parametrize("scalings", [("row", "row"), (TOKENS, SQUARES)], ids=["rows", "blocks"])
 def test_two_scaled_operands(rng, chip, scalings):
