@@ -9,6 +9,7 @@ from mxir.dialects.elements import BF16, E2M1, E4M3, F16, F32, F64, I8, I32, U8,
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.instructions import MX_BLOCK, Instruction, instructions_for
 from mxir.dialects.hardware.targets import Target
+from mxir.lowering.gemm.schedule import INSTRUCTION_SIZE
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,9 @@ def multiplier_for(a: Factor, b: Factor, accumulator: Element, target: Target) -
 def _can_scale(instruction: Instruction, scaling: Scaling, block: int) -> bool:
     if scaling is Scaling.INSTRUCTION:
         return instruction.scales is not None
-    return scaling is Scaling.OPERANDS or instruction.k <= block
+    # A larger instruction may be shallow enough, but the accumulator is not laid out for it.
+    is_within_block = instruction.k <= block and instruction.shape[0] == INSTRUCTION_SIZE
+    return scaling is Scaling.OPERANDS or is_within_block
 
 
 def _candidates(a: Factor, b: Factor) -> list[tuple[Element, Element, Scaling]]:

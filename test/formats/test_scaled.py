@@ -99,7 +99,7 @@ def random_product(rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(12), 40, 55])
 def test_a_random_product(seed):
     rng = np.random.default_rng(seed)
     check_product(rng, *random_product(rng))
