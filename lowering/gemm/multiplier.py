@@ -63,8 +63,8 @@ def multiplier_for(a: Factor, b: Factor, accumulator: Element, target: Target) -
     # A chip that cannot sum in 16 bits sums in f32, and rounds once.
     for element in [accumulator, *[F32] * (accumulator in (F16, BF16))]:
         for first, second, scaling in _candidates(a, b):
-            # The sum of a block of integers becomes a float as it is scaled.
-            is_integer = scaling is Scaling.ACCUMULATOR and first == second == I8 and element == F32
+            # A block's sum of integers becomes a float as it is scaled. MX blocks are too short.
+            is_integer = has_blocks and first == second == I8 and element == F32
             sum_ = I32 if is_integer else element
             for row in instructions_for(target.generation, first, second, sum_):
                 if _can_scale(row, scaling, block):
