@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from chips import CHIPS
 from scaled_tensors import CODES, scaled_tensor
-from support import exact, poisoned, random, relative_error
+from support import exact, poisoned, random, relative_error, run_page
 
 import mxir
 from mxir.dialects.hardware.targets import TARGETS
@@ -215,6 +215,11 @@ def test_the_hosts_quantiser_gives_each_block_the_largest_code(rng, block):
         place = expert, slice(i * rows, (i + 1) * rows), slice(j * k, (j + 1) * k)
         assert abs(w.codes[place]).max() == 127
         assert abs(w.dequantize()[place] - x[place]).max() <= 0.5001 * w.scales[expert, i, j]
+
+
+@pytest.mark.slow
+def test_the_manual(tmp_path):
+    run_page("docs/scaled.md", tmp_path)
 
 
 def test_refusals(rng):

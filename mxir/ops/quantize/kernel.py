@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import tile_type, to_type
+from mxir.dialects.attributes import element_of, to_type
 from mxir.dialects.elements import F32, I8, I32, Element
 from mxir.dialects.expr import Expr, constant, create
-from mxir.dialects.hardware.targets import target_named
-from mxir.dialects.layouts.encodings import Blocked
 from mxir.dialects.support.bindings import mlir_context
 from mxir.dialects.support.text import print_module
-from mxir.dialects.types import TileType
+from mxir.dialects.types import ArrayType, TileType
 from mxir.formats.rounding import largest_code, scale_range
-from mxir.ops.quantize.specs import LANES, RUN, QuantiserSpec
 
 
 @dataclass(frozen=True)
@@ -25,47 +23,41 @@ class Source:
     mlir: str
 
 
-def quantiser_source(spec: QuantiserSpec, target: str) -> Source:
+def quantiser_source(
+    name: str, parameters: Mapping[str, ArrayType], block: int | None, tile: TileType
+) -> Source:
+    """The parameters are x, the codes and the scales. A workgroup holds one `tile` of f32."""
     with mlir_context():
         module = ir.Module.create()
         with ir.InsertionPoint(module.body):
-            _, entry = ops.kernel_function(spec.name, spec.parameters)
+            _, entry = ops.kernel_function(name, parameters)
         with ir.InsertionPoint(entry):
-            _quantise(spec, _along_rows(spec, target_named(target).wave_size), *entry.arguments)
+            _quantise(tile, block, *entry.arguments)
             create("func.return")
         return Source(print_module(module.operation))
 
 
-def _along_rows(spec: QuantiserSpec, wave_size: int) -> Blocked:
-    across = spec.tile[1] // RUN
-    lanes = min(across, wave_size)
-    waves = across // lanes
-    return Blocked(
-        (1, RUN), (wave_size // lanes, lanes), (LANES // wave_size // waves, waves), order=(1, 0)
-    )
-
-
 def _quantise(
-    spec: QuantiserSpec, encoding: Blocked, x: ir.Value, codes: ir.Value, scales: ir.Value
+    tile: TileType, block: int | None, x: ir.Value, codes: ir.Value, scales: ir.Value
 ) -> None:
-    (height, width), blocks = spec.tile, ops.size(scales, 1)
+    (height, width), blocks, code = tile.shape, ops.size(scales, 1), element_of(codes.type)
     workgroup = ops.grid_id("gpu.block_id", "x")
-    row, block = workgroup // blocks * height, workgroup % blocks
-    start = block * (spec.block or 0)
+    row, number = workgroup // blocks * height, workgroup % blocks
+    start = number * (block or 0)
 
     def load(column: Expr) -> Expr:
-        return ops.convert(Expr(ops.load(x, (row, column), spec.tile, encoding)), F32)
+        return ops.convert(Expr(ops.load(x, (row, column), tile.shape, tile.encoding)), F32)
 
     def store_scale(magnitudes: Expr) -> Expr:
-        scale = _scale_for(Expr(ops.reduce(magnitudes.value, 1, "max")), spec.code)
-        ops.store(scale.value, scales, (row, block))
-        return Expr(ops.broadcast(scale.value, replace(tile_type(scale.type), shape=spec.tile)))
+        scale = _scale_for(Expr(ops.reduce(magnitudes.value, 1, "max")), code)
+        ops.store(scale.value, scales, (row, number))
+        return Expr(ops.broadcast(scale.value, tile))
 
     def store_codes(values: Expr, scale: Expr, column: Expr) -> list[ir.Value]:
-        ops.store(_nearest(values / scale, spec.code).value, codes, (row, column))
+        ops.store(_nearest(values / scale, code).value, codes, (row, column))
         return []
 
-    if spec.block == width:
+    if block == width:
         values = load(start)
         store_codes(values, store_scale(_magnitudes(values)), start)
         return
@@ -75,8 +67,8 @@ def _quantise(
         return [_magnitudes(load(column)).maximum(Expr(found[0])).value]
 
     k = ops.size(x, 1)
-    stop = start + (k - start).minimum(spec.block) if spec.block else k
-    zeros = constant(to_type(TileType(spec.tile, I32, encoding)), 0)
+    stop = start + (k - start).minimum(block) if block else k
+    zeros = constant(to_type(replace(tile, element=I32)), 0)
     scale = store_scale(Expr(ops.loop(start, stop, width, [zeros], find_largest)[0]))
     ops.loop(start, stop, width, [], lambda column, _: store_codes(load(column), scale, column))
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from mxir.compiler.kernel import Kernel
 from mxir.devices.arguments import address_of, is_compact
 from mxir.dialects.elements import BF16, F16, F32, Element
-from mxir.dialects.types import ACCESS_BYTES, ArrayType, Global
+from mxir.dialects.hardware.targets import target_named
+from mxir.dialects.layouts.encodings import Blocked
+from mxir.dialects.types import ACCESS_BYTES, ArrayType, Global, TileType
 from mxir.formats.packing import Array
 from mxir.formats.table import SCALED_FORMATS
 from mxir.lowering.gemm.schedule import ceil_div
@@ -66,7 +68,16 @@ class QuantiserSpec:
         from mxir.compiler.driver import compile
         from mxir.ops.quantize.kernel import quantiser_source
 
-        return compile(quantiser_source(self, target), target=target)
+        tile = TileType(self.tile, F32, self._along_rows(target_named(target).wave_size))
+        source = quantiser_source(self.name, self.parameters, self.block, tile)
+        return compile(source, target=target)
+
+    def _along_rows(self, wave_size: int) -> Blocked:
+        across = self.tile[1] // RUN
+        lanes = min(across, wave_size)
+        waves = across // lanes
+        down = wave_size // lanes, LANES // wave_size // waves
+        return Blocked((1, RUN), (down[0], lanes), (down[1], waves), order=(1, 0))
 
 
 def are_aligned(matrices: Sequence[Array]) -> bool:
