@@ -32,7 +32,8 @@ def pytest_collection_modifyitems(config, items):
     from mxir.dialects.hardware.targets import TARGETS
 
     def is_quick(item):
-        chips = TARGETS.keys() & set(re.findall(r"\w+", item.name.removeprefix(item.originalname)))
+        words = re.findall(r"\w+(?:-generic)?", item.name.removeprefix(item.originalname))
+        chips = TARGETS.keys() & set(words)
         return chips <= set(RADEON) and not item.get_closest_marker("slow")
 
     config.hook.pytest_deselected(items=[x for x in items if not is_quick(x)])

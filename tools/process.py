@@ -42,6 +42,10 @@ def _reported(program: str, run: Callable[[], int]) -> int:
             sys.stdout.flush()
     except Error as error:
         message = str(error)
+    except ModuleNotFoundError as error:
+        if error.name != "mlir":
+            raise
+        message = "this needs MLIR's Python bindings; install mxir with its dependencies"
     except MemoryError:
         message = "out of memory"
     except StandardOutputError as error:

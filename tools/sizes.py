@@ -162,8 +162,12 @@ def stated_gemm(
         if (arguments.layout or "rc") != "rc":
             arguments.usage_error("quantised activations lie along K, so --layout must be rc")
         out_type = out_type or a.dtype
-        parts = sizes and activations.blank_parts(*a.shape, a.dtype)
-        a = activations.tensor(parts, a.shape[1], chip) if parts else activations.quantised(a, chip)
+        if sizes:
+            a = activations.tensor(
+                activations.blank_parts(len(a), sizes[2], a.dtype), sizes[2], chip
+            )
+        else:
+            a = activations.quantised(a, chip)
     return a, b, Options(arguments.activation, out_type, arguments.compute_type)
 
 

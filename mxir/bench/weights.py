@@ -155,5 +155,8 @@ def _family(x: Weights) -> Family:
         raise Error(f"{x.format} has a scale for blocks of {row.block}, not of {x.block}")
     if kind == "GgufTensor":
         return families.Gguf(_GGUF_NAMES[row.name])
-    mx = families.Mx(row.name.removeprefix("mx_"), row.code.dtype)
-    return {"MxTensor": mx, "Nvfp4Tensor": families.Nvfp4()}[kind]
+    if kind == "MxTensor":
+        return families.Mx(row.name.removeprefix("mx_"), row.code.dtype)
+    if kind == "Nvfp4Tensor":
+        return families.Nvfp4()
+    raise Error(f"there are no random weights of the format {x.format}")

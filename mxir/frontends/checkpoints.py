@@ -50,7 +50,7 @@ def _alike(weights: Weights, dtype: DType) -> list[tuple[list[str], Any]]:
         is_float = name not in quantised and outline.dtype.name in FLOATS and outline.ndim == 2
         if 0 in outline.shape or not (is_float or name in quantised):
             continue
-        matrix = placeholder(outline.shape, dtype) if is_float else _one_expert(outline)
+        matrix: Any = placeholder(outline.shape, dtype) if is_float else _one_expert(outline)
         key = matrix.shape, weights.bias_of(name) is None, None if is_float else _storage(matrix)
         if key not in found:
             found[key] = [], matrix if is_float else _blank(matrix)

@@ -13,6 +13,7 @@ import mxir
 from mxir import tile
 from mxir.runtime import in_use
 from mxir.runtime.builtin import BuiltinKernel
+from mxir.tools.process import exit_status
 
 
 @pytest.fixture(autouse=True)
@@ -110,6 +111,14 @@ def test_a_builtin_kernel_comes_from_the_export(tmp_path):
     assert (x == 7).all()
     with pytest.raises(mxir.Error, match="has no kernel eights"):
         BuiltinKernel("eights", build).launch(1, x)
+
+
+def test_a_command_that_needs_mlir_says_so(capsys):
+    def run():
+        raise ModuleNotFoundError(name="mlir")
+
+    assert exit_status("mxir-opt", run) == 1
+    assert "needs MLIR's Python bindings" in capsys.readouterr().err
 
 
 @pytest.mark.slow

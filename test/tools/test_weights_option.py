@@ -36,8 +36,8 @@ def command(capsys, tmp_path, monkeypatch):
         ("--weights MXFP4 --type bf16", "bf16 x mxfp4/32 -> bf16"),
     ],
 )
-def test_gemm_on_random_weights(command, options, types):
-    status, out, _ = command(f"gemm 3 40 200 {options}")
+def test_gemm_on_random_weights(command, options, types, k=200):
+    status, out, _ = command(f"gemm 3 40 {k} {options}")
     assert (status, types in out, "agrees with NumPy" in out) == (0, True, True)
     assert "\ntime " not in out
 
@@ -55,8 +55,23 @@ def test_gemm_on_random_weights(command, options, types):
     ],
 )
 def test_gemm_on_the_formats_of_checkpoints(command, options, types):
-    status, out, _ = command(f"gemm 3 40 256 {options}")
-    assert (status, types in out, "agrees with NumPy" in out) == (0, True, True)
+    test_gemm_on_random_weights(command, options, types, k=256)
+
+
+@pytest.mark.slow
+def test_gemm_quantises_both_files(command, rng):
+    a, b = random(rng, (3, 128), "f2"), random(rng, (128, 40), "f2")
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    assert command("gemm a.npy b.npy --weights fp8 --quantize-a fp8 -o d.npy")[0] == 0
+    a, w = (exact(mxir.quantize(x, "fp8").dequantize()) for x in (a, b.T))
+    assert relative_error(np.load("d.npy"), a @ w.T) < 1e-3
+
+
+@pytest.mark.slow
+def test_tune_takes_ggufs_blocks(command):
+    status, out, _ = command("tune 2 32 256 --weights Q4_K --trials 1 -j1 -o tuned.json")
+    assert (status, "weights of q4_k" in out) == (0, True)
 
 
 @pytest.mark.parametrize("name", FORMATS)
