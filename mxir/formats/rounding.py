@@ -93,9 +93,9 @@ def scaled_codes(
             if k:
                 amax = np.maximum.reduceat(np.abs(x), np.arange(0, k, width), 1)
             amax = np.maximum.reduceat(amax, np.arange(0, len(x), height), 0)
-            own = np.clip(amax / largest, *scale_range(code))
-            own = np.where(np.isfinite(amax), own, np.float32(np.nan))
-            x = x / own[np.ix_(np.arange(len(x)) // height, np.arange(k) // width)]
+            own = np.clip(amax / largest, *scale_range(code)).astype(np.float32)
+            own[~np.isfinite(amax)] = np.nan
+            x /= own[np.ix_(np.arange(len(x)) // height, np.arange(k) // width)]
             x = np.clip(np.nan_to_num(x), -largest, largest)
         codes[chosen] = np.rint(x) if code == I8 else x
         scales[(*expert, slice(strip * step // height, (strip + 1) * step // height))] = own

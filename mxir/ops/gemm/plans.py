@@ -56,8 +56,9 @@ def gemm(
     if hasattr(first, "requires_grad") and "torch" in sys.modules:
         from mxir.devices import tensors
 
-        parts = b._parts().values() if isinstance(b, Quantised) else (b,)
-        if tensors.is_recorded((first, *parts, c, bias, alpha, beta, out)):
+        left = a._parts().values() if isinstance(a, Quantised) else (a,)
+        right = b._parts().values() if isinstance(b, Quantised) else (b,)
+        if tensors.is_recorded((*left, *right, c, bias, alpha, beta, out)):
             epilogue = c, bias, alpha, beta, activation, out_dtype, compute_dtype, target, device
             return hooks.record(a, b, out, stream, *epilogue)
 
