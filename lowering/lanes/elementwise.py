@@ -10,7 +10,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of, element_of, is_tile, tile_type, to_type
-from mxir.dialects.elements import E4M3_FNUZ, E5M2_FNUZ, I6, MX_CODES, Element
+from mxir.dialects.elements import E4M3_FNUZ, E5M2_FNUZ, F32, I6, MX_CODES, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit, scalar_type
 from mxir.lowering.lanes import codes, functions, small_floats
@@ -154,6 +154,11 @@ def _apply(op: ir.Operation, operands: list[ir.Value], types: list[ir.Type]) -> 
         raise Error("cannot compute on i6, which only holds the bits of a 6-bit float")
     if name == "arith.select" and isinstance(first.type, ir.VectorType) and is_packed(types[0]):
         return [_select_packed(*operands)]
+    if name in _WIDENING and _is_small_float(op.results[0].type):
+        # `canonicalize` makes this of a conversion through f32.
+        whole = to_bytes(first.value, _WIDENING[name]) if is_packed(first.type) else first.value
+        result = element_of(op.results[0].type)
+        return [small_floats.narrow(Expr(whole).cast(name, F32), F32, result).value]
     if name in _WIDENING and is_packed(first.type) and bits_of(scalar_type(types[0])) >= 8:
         bytes_ = Expr(to_bytes(first.value, is_signed=_WIDENING[name]))
         return [bytes_.cast(name, scalar_type(types[0])).value]

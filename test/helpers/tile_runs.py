@@ -12,6 +12,8 @@ from mxir import tile
 from mxir.dialects.hardware.targets import TARGETS
 
 on_every_family = pytest.mark.parametrize("chip", [*CHIPS, "sm_90"])
+# Descriptors with and without unaligned loads, and plain addresses.
+on_each_transport = pytest.mark.parametrize("chip", ["gfx1201", "gfx1250", "sm_90"])
 
 
 def type_of(argument, **promises):

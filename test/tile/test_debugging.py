@@ -88,6 +88,7 @@ def test_a_failed_assertion_names_its_line_and_element(chip, capsys):
 
 
 @on_every_family
+@pytest.mark.slow
 def test_a_gpu_gets_none_of_it_and_the_report_says_so(chip):
     def kernel(is_debugged):
         def function(x, y):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support import aligned, poisoned, random
-from tile_runs import access_bits, compiled, launched, on_every_family, rows_of
+from tile_runs import access_bits, compiled, launched, on_each_transport, on_every_family, rows_of
 
 import mxir
 from mxir import tile
@@ -33,7 +33,7 @@ def test_masked_loads_and_stores(rng, chip, compact):
 
 
 @pytest.mark.slow
-@on_every_family
+@on_each_transport
 @pytest.mark.parametrize(
     ("condition", "bits"),
     [
@@ -58,7 +58,7 @@ def test_a_mask_narrows_accesses_only_as_far_as_it_must(rng, chip, condition, bi
 
 
 @pytest.mark.slow
-@on_every_family
+@on_each_transport
 @pytest.mark.parametrize("edges", [("none", "none"), ("any", "none"), ("any", "any")])
 def test_a_mask_gives_zeros_under_any_edges(rng, chip, edges):
     def function(x, y):
@@ -138,7 +138,7 @@ def test_no_index_reaches_outside_an_array(rng, chip, compact):
 
 
 @pytest.mark.slow
-@on_every_family
+@on_each_transport
 @pytest.mark.parametrize(
     "view",
     [
@@ -168,7 +168,7 @@ def test_views_are_numpys(rng, chip, view):
 
 
 @pytest.mark.slow
-@on_every_family
+@on_each_transport
 @pytest.mark.parametrize("is_static", [False, True])
 def test_an_aligned_view_keeps_its_wide_accesses(rng, chip, is_static):
     sizes = ((4, 32, 128), (4096, 128, 1)) if is_static else ((None,) * 3, (None, None, 1))

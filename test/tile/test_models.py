@@ -19,6 +19,28 @@ def halves(rank):
     return tile.array("f16", (None,) * rank, strides, align=16, multiple=8, compact=True)
 
 
+@pytest.mark.slow
+def test_a_gemm_whose_store_has_a_mask_and_rounds(rng):
+    @tile.kernel(a=halves(2), b=halves(2), d=halves(2))
+    def gemm(a, b, d):
+        row, column = tile.workgroup_id(0) * 256, tile.workgroup_id(1) * 128
+
+        def step(k, acc):
+            return tile.dot(a.load((row, k), (256, 64)), b.load((k, column), (64, 128)), acc)
+
+        acc = tile.loop(0, a.size(1), 64, step, tile.full((256, 128), 0, "f32"), prefetch=True)
+        d.store(acc, (row, column), mask=tile.iota((256, 128), 0) < 200)
+
+    a, b = (aligned(rng.integers(-3, 4, x).astype("float16")) for x in ((256, 136), (136, 128)))
+    kernel, d = (
+        mxir.compile(gemm, target="gfx1201", waves=8),
+        aligned(poisoned((256, 128), "float16")),
+    )
+    mxir.launch(kernel, 1, a, b, d)
+    np.testing.assert_array_equal(d, np.where(np.arange(256)[:, None] < 200, a @ b, np.nan))
+    assert access_bits(kernel, "store") == {128}
+
+
 @functools.cache
 def grouped_gemm(chip, m=32, n=64, k=32, waves=None):
     """Rows `ends[e - 1]` to `ends[e] - 1` of y are those rows of `x[tokens]` times `w[e].T`."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from chips import CHIPS
 from support import aligned, poisoned, random, relative_error
-from tile_runs import launched, on_every_family, type_of
+from tile_runs import launched, on_each_transport, on_every_family, type_of
 
 import mxir
 from mxir import tile
@@ -96,7 +96,7 @@ def test_every_format_of_the_table(rng, name):
     check_weights(rng, chip, weights_of(rng, name, (2, 27, 512)))
 
 
-@on_every_family
+@on_each_transport
 def test_a_last_block_that_k_cuts_short(rng, chip):
     values = random(rng, (2, 27, 200), "float32") + 1
     check_weights(rng, chip, mxir.quantize(values, "int4", symmetric=False))

@@ -58,6 +58,7 @@ def test_maxnum_and_minnum_pass_over_nans(rng, chip, dtype):
 
 
 @on_every_family
+@pytest.mark.slow
 def test_fast_functions_are_close(rng, chip):
     references = {"exp": np.exp, "exp2": np.exp2, "log": np.log, "log2": np.log2, "log10": np.log10}
     references |= {"rsqrt": lambda x: 1 / np.sqrt(x), "sqrt": np.sqrt, "tanh": np.tanh}

@@ -115,3 +115,15 @@ func.func @atomic_element(%x: memref<?xi8>, %i: index, %n: i8) {
   %y = memref.atomic_rmw addi %n, %x[%i] : (i8, memref<?xi8>) -> i8
   return
 }
+
+// -----
+
+#rows = #mx.blocked<{per_lane = [1, 2], lanes = [8, 4], waves = [1, 1], order = [1, 0]}>
+!field = memref<?x?xui8, strided<[?, 1]>>
+func.func @masked_field(%bytes: memref<?x?xui8>, %mask: tensor<8x8xi1, #rows>, %i: index) {
+  %field = "mx.field"(%bytes) {axis = -1, record = 1, planes = [[4, 0, [4]]]} : (memref<?x?xui8>) -> !field
+  %masked = "mx.guard"(%field, %mask) : (!field, tensor<8x8xi1, #rows>) -> !field
+  // expected-error @+1 {{cannot mask the elements of an mx.field}}
+  %codes = "mx.load"(%masked, %i, %i) : (!field, index, index) -> tensor<8x8xui8, #rows>
+  return
+}
