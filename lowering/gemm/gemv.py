@@ -19,7 +19,7 @@ from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.operands import Fetch, KSlice, Operand
 from mxir.lowering.gemm.schedule import Schedule
 from mxir.lowering.gemm.windows import Window
-from mxir.lowering.lanes.codes import NIBBLE_BIAS
+from mxir.lowering.lanes.codes import NIBBLE_BIASES
 
 # A block's sum of bf16 times e2m1 codes cannot overflow f32 at this fraction of its size.
 _HEADROOM = 2.0**-8
@@ -76,7 +76,7 @@ class RowDots:
         parts = row_times(unscaled)
         if self._is_biased:
             assert b.dequantize is not None
-            excess = NIBBLE_BIAS + (ops.zero_point_limit(b.dequantize) or 0)
+            excess = NIBBLE_BIASES[BF16] + (ops.zero_point_limit(b.dequantize) or 0)
             parts = parts - row_times(constant(unscaled.type, excess))
         if b.offsets:
             sums_of_row = row_times(constant(with_element(unscaled.type, a_element), 1))
@@ -90,7 +90,7 @@ class RowDots:
     def _unscaled(self, slice_: KSlice) -> ir.Value:
         b = self._b
         if self._is_biased:
-            one, zero_point = constant(to_type(BF16), 1), Expr.of(I32, -NIBBLE_BIAS).value
+            one, zero_point = constant(to_type(BF16), 1), Expr.of(I32, -NIBBLE_BIASES[BF16]).value
             codes = slice_.codes(b, self._encoding)
             return ops.dequantize(codes, one, zero_point, BF16, b.k_axis, interleaved=True)
         if self._has_headroom:

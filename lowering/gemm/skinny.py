@@ -13,7 +13,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of, element_of, is_tile, to_type
-from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, U4, U8
+from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, I32, U4, U8
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.hardware.instructions import RDNA3, RDNA4
 from mxir.dialects.hardware.targets import Target
@@ -24,6 +24,7 @@ from mxir.lowering.gemm.multiplier import Multiplier, Scaling
 from mxir.lowering.gemm.operands import Fetch, KSlice, Operand
 from mxir.lowering.gemm.schedule import INSTRUCTION_SIZE, Schedule
 from mxir.lowering.gemm.windows import Window, is_untiled
+from mxir.lowering.lanes.codes import NIBBLE_BIASES
 from mxir.lowering.lanes.dequantize import multiplies_e2m1_in_bf16
 
 _MOST_SCALED_ACCUMULATORS = 32 * 32  # of a wave; their products take as many registers again
@@ -33,6 +34,27 @@ _LONGEST_RUN_OF_SCALES = 8
 
 def _in_whole_bytes(tile: ir.Value) -> ir.Value:
     return ops.convert(Expr(tile), U8).value if element_of(tile.type).bits < 8 else tile
+
+
+def _paired(low: ir.Value, high: ir.Value) -> ir.Value:
+    """Two tiles of floats as one of integers that are twice as wide."""
+    element = F16 if element_of(low.type) == element_of(high.type) == F16 else F32
+    x, y = (
+        ops.convert(Expr(half), element)
+        .cast("arith.bitcast", f"i{element.bits}")
+        .cast("arith.extui", f"i{2 * element.bits}")
+        for half in (low, high)
+    )
+    return (x | y << element.bits).value
+
+
+def _unpaired(pairs: ir.Value) -> tuple[ir.Value, ir.Value]:
+    bits = element_of(pairs.type).bits // 2
+    low, high = (
+        (Expr(pairs) >> shift).cast("arith.trunci", f"i{bits}").cast("arith.bitcast", f"f{bits}")
+        for shift in (0, bits)
+    )
+    return low.value, high.value
 
 
 def _scales_e2m1(b: Operand, how: Multiplier) -> bool:
@@ -121,6 +143,14 @@ class CodeDots:
         return rows <= INSTRUCTION_SIZE or rows * columns <= _MOST_SCALED_ACCUMULATORS
 
     @property
+    def _bias(self) -> int:
+        """What each code may be too large by, since the offsets can take that away again."""
+        has_offsets = self.b.offsets is not None and self._scales_accumulator
+        return (
+            NIBBLE_BIASES[self.how.b] if has_offsets and self.k_width and self.b.code == U4 else 0
+        )
+
+    @property
     def _run(self) -> int:
         """The K under one scale."""
         return min(self.step, self.b.block)
@@ -146,7 +176,14 @@ class CodeDots:
         return slice_.window(b).over_blocks(b.k_axis, b.block, self._run, encoding)
 
     def _fetch_scales(self, fetch: Fetch) -> ir.Value:
+        """With any offsets in their high halves, so that one read from LDS gets both."""
         scales = fetch(lambda slice_: slice_.scales(self.b, self._blocks(slice_)))
+        if self.b.offsets:
+            offsets = fetch(lambda slice_: slice_.offsets(self.b, self._blocks(slice_)))
+            if self._bias:
+                factors, terms = (ops.convert(Expr(x), F32) for x in (scales, offsets))
+                offsets = factors.apply("math.fma", -self._bias, terms).value
+            return _paired(scales, offsets)
         are_shared = self.schedule.tile[0] <= INSTRUCTION_SIZE and self.accumulator.transposed
         if are_shared and self._scales_accumulator and element_of(scales.type) != F16:
             return ops.convert(Expr(scales), F32).value  # once for all the lanes that share one
@@ -173,7 +210,6 @@ class CodeDots:
         one = constant(to_type(E8M0 if b.has_byte_codes and element == BF16 else element), 1)
         scales = one if b.has_unit_scale else self._fetch_scales(fetch)
         zero_points = self._fetch_zero_points(fetch)
-        offsets = b.offsets and fetch(lambda slice_: slice_.offsets(b, self._blocks(slice_)))
 
         [total], (m, n, depth) = accumulators, schedule.tile
         span, run, on_sums = schedule.k_waves * self.step, self._run, self._scales_accumulator
@@ -184,10 +220,11 @@ class CodeDots:
             return ops.convert_part(value, self._per_step, (span // run, n), (start // run, 0))
 
         for start in range(0, depth, span):
-            scale, offset = of_step(scales, start), offsets and of_step(offsets, start)
+            scale = of_step(scales, start)
+            scale, offset = _unpaired(scale) if b.offsets else (scale, None)
             values = ops.convert_part(codes, rhs, (span, n), (start, 0))
             if is_packed:
-                zero_point = None
+                zero_point = Expr.of(I32, -self._bias).value if self._bias else None
                 if zero_points and b.zero_points:
                     held = Expr(of_step(zero_points, start))
                     zero_point = ops.convert(held, element_of(b.zero_points.type)).value

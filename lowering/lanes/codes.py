@@ -51,7 +51,8 @@ _E2M1_MAGNITUDES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 _E2M1_MAGNITUDES_IN_FP8 = {E4M3: (0x3C383000, 0x4C484440), E5M2: (0x3E3C3800, 0x46444240)}
 
 SCALED_CONVERSIONS = (E4M3, E5M2, E2M1)
-NIBBLE_BIAS = 16
+# In bf16 the least that leaves room for a code, and in f16 one that spares a shift.
+NIBBLE_BIASES = {BF16: 16, F16: 64}
 
 # The power of two whose last place is 1, so that its mantissa takes an integer as it is; its
 # bits; and how many bits of codes fit into the mantissa at once.
@@ -169,14 +170,18 @@ def centred_nibbles(
     return _registers(codes, pairs())
 
 
-def biased_nibbles(codes: Registers, is_interleaved: bool) -> Registers:
-    """Codes of 4 bits plus `NIBBLE_BIAS`, as bf16: each is the top of a mantissa."""
+def biased_nibbles(codes: Registers, element: Element, is_interleaved: bool) -> Registers:
+    """Codes of 4 bits plus their `NIBBLE_BIASES`: each is ORed into that number's mantissa."""
+    carrier, carrier_bits, _ = _CARRIERS[element]
+    unit = log2(carrier // NIBBLE_BIASES[element])  # the bit that counts 1 there
+    bias = carrier_bits - (unit << log2(carrier))
 
     def pairs() -> Pairs:
         for group, dword in dwords_of_codes(codes):
-            for place, moved in enumerate((dword << 3, dword >> 1, dword >> 5, dword >> 9)):
-                biased = emitter().and_or(moved, 0x00780078, 0x41804180)
-                yield _pair_at(group, place, is_interleaved), _halves(biased, BF16)
+            for place, shift in enumerate(range(unit, unit - 16, -4)):
+                moved = dword << shift if shift > 0 else dword >> -shift
+                biased = emitter().and_or(moved, 0x000F000F << unit, bias * 0x10001)
+                yield _pair_at(group, place, is_interleaved), _halves(biased, element)
 
     return _registers(codes, pairs())
 

@@ -164,8 +164,8 @@ def _of_integers(
     is_interleaved = attribute_of(op, "interleaved", False)
     is_scaled = offsets is not None or not _is_one(op.operands[1])
     common = _constant_zero_point(op) if code.bits == 4 else None
-    if common == -codes.NIBBLE_BIAS and result == BF16 and not is_scaled:
-        return codes.biased_nibbles(held, is_interleaved)
+    if common and -common == codes.NIBBLE_BIASES.get(result) and not is_scaled:
+        return codes.biased_nibbles(held, result, is_interleaved)
     # On NVIDIA's chips, its permutes would each need a constant moved into a register.
     if common is not None and 0 <= common < 16 and target.generation.kind != "mma":
         element = F32 if result == BF16 and not is_scaled else F16
