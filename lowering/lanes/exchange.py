@@ -20,6 +20,7 @@ from mxir.lowering.lanes import lds
 from mxir.lowering.lanes.converter import Converter, lowers
 from mxir.lowering.lanes.emitter import emitter
 from mxir.lowering.lanes.registers import (
+    Group,
     Registers,
     bitcast,
     bits_of,
@@ -29,6 +30,7 @@ from mxir.lowering.lanes.registers import (
 )
 
 _VECTOR_BASES = 3  # work on up to eight registers at once
+_LONG_CHAIN = 16
 _BARRIER_COST = 8  # in dwords moved
 
 
@@ -39,14 +41,21 @@ def _convert_layout(converter: Converter, op: ir.Operation, values: Registers) -
     if math.prod(wanted.shape) == math.prod(held.shape):
         reshaped = Registers(held.reshaped(wanted.shape), values.vectors)
         return _redistribute(converter, reshaped, wanted)
-    if wanted.threads != held.threads:
+    part = held.part(wanted.shape)
+    if part.threads != held.threads:
         return _through_lds(
             converter, values, wanted, _scratch_type(converter, values, wanted), origin
         )
-    # Each lane holds its share of the part already.
-    first = held.register_at[origin]
-    sources = [first | held.register_at[offset] for offset in wanted.register_offsets]
-    return Registers.build(result, lambda group: values.take([sources[r] for r in group]))
+    # Each lane holds a share of the part.
+    first = held.holder(origin).register
+
+    def take(layout: Layout, group: Group) -> ir.Value:
+        return values.take([first | held.register_at[layout.register_offsets[r]] for r in group])
+
+    if wanted.threads == held.threads:
+        return Registers.build(result, functools.partial(take, wanted))
+    groups = part.groups(part.registers[:_VECTOR_BASES])
+    return _redistribute(converter, Registers(part, ((x, take(part, x)) for x in groups)), wanted)
 
 
 def _redistribute(converter: Converter, values: Registers, wanted: Layout) -> Registers:
@@ -205,8 +214,11 @@ def _reduce_within_wave(
     vectors = []
     for group in layout.groups(layout.registers[:_VECTOR_BASES]):
         first = [held.register_at[layout.register_offsets[register]] for register in group]
+        terms = [Expr(values.take([r | x for r in first])) for x in along]
+        # In one long chain, each instruction would wait for the last, and none could be paired.
+        chains = 2 if len(terms) >= _LONG_CHAIN and len(first) == 1 else 1
         total = functools.reduce(
-            combine, (Expr(values.take([r | x for r in first])) for x in along)
+            combine, (functools.reduce(combine, terms[x::chains]) for x in range(chains))
         )
         for bit, basis in enumerate(held.lanes):
             if basis[axis]:
