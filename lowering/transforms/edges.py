@@ -113,7 +113,8 @@ def _checks(analysis: LoopAnalysis) -> list[_Check]:
                     ops.set_attribute(load, "edges", edges)
                 continue
             # A mask that never changes is free, unless an edge could fall within an access.
-            piece = min(tile.shape[axis], tile.element.fitting(ACCESS_BITS))
+            run = tile.layout.run_length(axis) if tile.encoding else tile.shape[axis]
+            piece = min(run, tile.element.fitting(ACCESS_BITS))
             is_cut = (size or array.promises.multiple) % piece and not known_divisor(origin) % piece
             is_costly = advance != 0 or (axis == contiguous and is_cut)
             if is_costly and advance is not None and 0 <= advance <= MAX_SIZE:

@@ -7,7 +7,7 @@ Each group hands its choice on through transpositions and reshapes, and to its s
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import Blocked, Distributed, DotOperand, wave_count
 from mxir.dialects.layouts.layout import is_power_of_two
-from mxir.dialects.support.bindings import at
+from mxir.dialects.support.bindings import at, producer
 from mxir.dialects.types import ACCESS_BITS, TileType
 from mxir.lowering.transforms.layouts import distribution
 from mxir.lowering.transforms.layouts.dots import Dot, accumulator_encoding
@@ -127,9 +127,10 @@ class Choice:
             if code or element.bits >= 8:
                 rows, columns = shape
                 target = self._target_for(access)
-                return distribution.loaded_operand(
+                loaded = distribution.loaded_operand(
                     (rows, columns), k_axis % 2, access.array, self.waves, target, code
                 )
+                return loaded if k_axis == access.fast_axis else self._for_banks(group, loaded)
         reduced = {attribute_of(op, "axis") for op in reductions}
         if access and (is_thin(group.largest) or not is_thin(access.tile)):
             axis, element, run = access.fast_axis, access.tile.element, self._run(access)
@@ -164,6 +165,14 @@ class Choice:
             if is_followed and (axis := self._k_axis(user, through_transpositions=False)):
                 return -3 - axis
         return None
+
+    def _for_banks(self, group: Group, loaded: Blocked) -> Blocked:
+        for use in self._links[group]:
+            is_operand = use.relation is Relation.DOT_OPERAND and self._groups[use.value] is group
+            if is_operand and self._groups[use.anchor].encoding:
+                read = replace(tile_of(use.value), encoding=self.wanted(use, self.tile(use.anchor)))
+                return distribution.for_transposing_reads(loaded, read, self._target)
+        return loaded
 
     def _run(self, access: Access) -> int:
         """How many elements one access can move. A lane holds no more in a row, so that where
@@ -210,8 +219,10 @@ def _default_waves(groups: Sequence[Group], target: Target) -> int:
     """Four, or more for the sake of registers, but none that would only hold copies."""
     dots = [dot for group in groups for dot in group.dots]
     largest = max((group.size for group in groups), default=1)
-    accumulators = sum(map(math.prod, {dot.c.shape for dot in dots}))
-    needed = max(accumulators, largest) / (target.wave_size * _ELEMENTS_A_LANE)
+    accumulators: Counter[ir.Block] = Counter()
+    for dot in (dot for dot in dots if not producer(dot.op.operands[2], *ops.DOTS)):
+        accumulators[dot.op.block] += math.prod(dot.c.shape)
+    needed = max([largest, *accumulators.values()]) / (target.wave_size * _ELEMENTS_A_LANE)
     waves = next((x for x in _USUAL_WAVES if needed <= x), max(_USUAL_WAVES))
     waves = _MOST_WAVES if needed > 2 * waves else waves
     results = (
@@ -219,4 +230,5 @@ def _default_waves(groups: Sequence[Group], target: Target) -> int:
         for dot in dots
         if dot.instruction
     )
-    return max(1, min(waves, max(results, default=largest // target.wave_size)))
+    busy = max(results, default=largest // target.wave_size)
+    return next(x for x in (1, 2, *_USUAL_WAVES, _MOST_WAVES) if x >= min(waves, max(busy, needed)))

@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from mxir.dialects.elements import Element
 from mxir.dialects.hardware.targets import Target
+from mxir.dialects.hardware.transposers import transposer_for
+from mxir.dialects.layouts.banks import best_buffer, conflict_cycles
 from mxir.dialects.layouts.encodings import Blocked, DotOperand, MatrixEncoding
-from mxir.dialects.types import ACCESS_BITS, ACCESS_BYTES, ArrayType
+from mxir.dialects.types import ACCESS_BITS, ACCESS_BYTES, ArrayType, TileType
 
 LANES_PER_CACHE_LINE = 8
 _COMMON_BLOCK = 32  # of codes that share a scale
@@ -174,3 +176,21 @@ def loaded_operand(
     waves[fast] = min(wave_count, max(1, shape[fast] // (per_lane[fast] * lanes[fast])))
     waves[slow] = wave_count // waves[fast]
     return Blocked(tuple(per_lane), tuple(lanes), tuple(waves), order=(fast, slow))
+
+
+def for_transposing_reads(loaded: Blocked, read: TileType, target: Target) -> Blocked:
+    """Stores of whole rows may need another swizzle than reads across them. Half rows do not."""
+    fast, slow = loaded.order
+    if not transposer_for(target.lds_transposers, read.element, read.layout, fast):
+        return loaded
+    lanes = list(loaded.lanes)
+    lanes[fast], lanes[slow] = max(1, lanes[fast] // 2), lanes[slow] * min(2, lanes[fast])
+
+    def conflicts(encoding: Blocked) -> int:
+        written = encoding.layout(read.shape, read.element)
+        buffer = best_buffer(read.element, fast, written, read.layout, target, 0)
+        accesses = (written, False), (read.layout, True)
+        return sum(conflict_cycles(buffer, x, target, is_read) for x, is_read in accesses)
+
+    halved = replace(loaded, lanes=tuple(lanes))
+    return halved if conflicts(loaded) and not conflicts(halved) else loaded

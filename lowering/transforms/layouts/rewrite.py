@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,8 +15,9 @@ from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import Distributed, DotOperand, Linear
-from mxir.dialects.support.bindings import at, body, children, erase, producer, users, walk
+from mxir.dialects.support.bindings import at, blocks, body, children, erase, producer, users, walk
 from mxir.dialects.support.bindings import replace as replace_op
+from mxir.dialects.types import MAX_REGISTERS, TileType, shape_text
 from mxir.lowering.transforms.layouts.choice import Choice
 from mxir.lowering.transforms.layouts.uses import (
     ACCESSES,
@@ -36,8 +38,14 @@ Wish = tuple[Use, Distributed | None]
 
 
 def choose_layouts(function: ir.Operation, target: Target) -> None:
-    widen_dots(function, target)
     with at(function):
+        if len(blocks(function)) > 1:
+            raise Error("must have one block; write its control flow with scf")
+        for op in walk(function):
+            with at(op):
+                for value in filter(is_open, defined_by(op)):
+                    _require_room(tile_type(value.type), target)
+        widen_dots(function, target)
         _Rewrite(function, target).run()
 
 
@@ -46,13 +54,15 @@ def has_open_tiles(function: ir.Operation) -> bool:
     return has_any and not ops.is_graph_level(function)
 
 
+def _require_room(tile: TileType, target: Target) -> None:
+    if math.prod(tile.shape) > (limit := MAX_REGISTERS * target.max_workgroup_size):
+        raise Error(f"has a {shape_text(tile.shape)} tile, and the limit is {limit} elements")
+
+
 class _Rewrite:
     def __init__(self, function: ir.Operation, target: Target) -> None:
         self._function, self._ops = function, walk(function)
         self._tiles = {x: op for op in self._ops for x in defined_by(op) if is_tensor(x.type)}
-        for value, op in self._tiles.items():
-            with at(op):
-                tile_type(value.type)
         self._rematerialised = rematerialisable(function)
         self._uses = {op: uses_in(op) for op in self._ops}
         uses = [use for op in self._ops for use in self._uses[op]]
@@ -161,8 +171,6 @@ class _Rewrite:
     def _update_signature(self) -> None:
         entry = body(self._function)
         inputs, end = [argument.type for argument in entry.arguments], children(entry)[-1]
-        if end.name != "func.return":
-            raise Error("must have one block; write its control flow with scf")
         type_ = ir.FunctionType.get(inputs, [value.type for value in end.operands])
         self._function.attributes["function_type"] = ir.TypeAttr.get(type_)
         ops.set_attribute(self._function, ops.WAVES, self._choice.waves)

@@ -18,6 +18,7 @@ from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.hardware.instructions import MX_BLOCK, instructions_for
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.remarks import remark
+from mxir.dialects.rules import has_encodings
 from mxir.dialects.support.bindings import at, walk
 from mxir.dialects.support.bindings import replace as replace_op
 from mxir.dialects.types import shape_text
@@ -29,11 +30,28 @@ _EXACT_DEPTH = 256  # so many products of bytes add up exactly in f32
 
 def widen_dots(function: ir.Operation, target: Target) -> None:
     for op in walk(function, "mx.dot", "mx.scaled_dot"):
-        if is_open(op.results[0]):
-            with ir.InsertionPoint(op), at(op):
+        with ir.InsertionPoint(op), at(op):
+            if op.name == "mx.scaled_dot" and not has_encodings(op):
+                _require_fitting_scales(op)
+            if is_open(op.results[0]):
                 rewrite = _widened if op.name == "mx.dot" else _by_blocks
                 if (result := rewrite(Dot(op, target), target)) is not None:
                     replace_op(op, [result])
+
+
+def _require_fitting_scales(op: ir.Operation) -> None:
+    a, b, c = (tile_type(x.type) for x in op.operands[:3])
+    if len(c.shape) != 2 or c.element != F32:
+        raise Error("needs operands of rank 2, and an f32 accumulator")
+    for side, (operand, scales) in enumerate(zip((a, b), op.operands[3:], strict=True)):
+        shape = tile_type(scales.type).shape if is_tensor(scales.type) else (1, 1)
+        rows, depth = operand.shape[side], operand.shape[1 - side]
+        fits = len(shape) == 2 and shape[side] == rows and shape[1 - side] * MX_BLOCK <= depth
+        if not fits and shape not in ((1, 1), ((rows, 1), (1, rows))[side]):
+            raise Error(
+                f"cannot scale the {shape_text(operand.shape)} of {'AB'[side]} by "
+                f"{shape_text(shape)}; each scale serves {MX_BLOCK} or more values along K"
+            )
 
 
 def _no_instruction(dot: Dot, target: Target) -> str:
@@ -110,8 +128,8 @@ def _by_blocks(dot: Dot, target: Target) -> ir.Value | None:
     }
     if is_mx and dot.instruction:
         return None
-    remark(dot.op, f"has no scaled instruction on {target.name}, so it scales each block's sum")
     block = depth // max(counts)
+    remark(dot.op, f"has no scaled instruction on {target.name}, so it scales each block's sum")
 
     def part(tile: ir.Value, side: int, start: int, length: int) -> ir.Value:
         shape, origin = ((length, n), (start, 0)) if side else ((m, length), (0, start))
