@@ -7,6 +7,7 @@ from mxir.dialects.layouts.encodings import matrix_encoding
 RADEON = ["gfx1100", "gfx1201"]
 DATA_CENTRE = ["gfx942", "gfx950", "gfx1250"]
 CHIPS = RADEON + DATA_CENTRE
+FAMILIES = [*CHIPS, "sm_90"]
 
 
 def accumulator_encoding(chip, waves, **fields):

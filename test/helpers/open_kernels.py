@@ -2,7 +2,12 @@
 
 import math
 
+import mxir
 from mxir import tile
+from mxir.dialects.attributes import tile_type
+from mxir.dialects.support.bindings import walk
+from mxir.lowering.passes import ChooseLayouts
+from mxir.lowering.transforms.pipelining.analysis import loop_depth
 
 ALIGNED = {"align": 16, "multiple": 8}
 
@@ -38,9 +43,8 @@ def attention(m=128, n=64, d=128, lds_buffers=1):
                 keys, values = k.load((head, key, 0), (n, d)), v.load((head, key, 0), (n, d))
                 s = tile.dot(queries, keys.T, tile.full((m, n), 0, "f32"))
                 if is_masked:
-                    s = s.where(
-                        tile.iota((m, n), 0) + first >= tile.iota((m, n), 1) + key, -math.inf
-                    )
+                    last = tile.iota((m, 1), 0) + (first - key)
+                    s = s.where(tile.iota((1, n), 1) <= last, -math.inf)
                 higher = peak.maxnum(s.reduce(1, "maxnum") * scale)
                 p, shrink = (
                     (s * scale - higher).apply("math.exp2"),
@@ -95,3 +99,20 @@ def grouped_gemm(m=64, n=64, k=64):
         tile.loop(start, stop, m, rows_from)
 
     return grouped
+
+
+def conversions(source, chip):
+    """Of those that the pass leaves: the element, the shape, whether elements leave their lanes and
+    their waves, and how many loops lie around it."""
+    found = []
+
+    def note(module):
+        for op in walk(module, "mx.convert_layout"):
+            old, new = (tile_type(x.type) for x in (op.operands[0], op.result))
+            held = old.layout.reshaped(new.shape)
+            way = "waves" if held.stays_in_waves(new.layout) else "lds"
+            way = "lanes" if held.stays_in_lanes(new.layout) else way
+            found.append((str(new.element), new.shape, way, loop_depth(op)))
+
+    mxir.Pipeline([ChooseLayouts(chip), note]).run(source.mlir)
+    return found

@@ -63,3 +63,16 @@ func.func @neighbours_share_their_reads(%x: !loaded, %y: !loaded, %z: !loaded, %
   %e = "mx.dot"(%other, %b, %c) : (!a, !b, !c) -> !c
   return %d, %e : !c, !c
 }
+
+// CHECK-LABEL: func @an_operand_from_outside_a_loop_stays_in_registers
+// CHECK: %[[A:.+]] = "mx.lds_load"
+// CHECK-NEXT: scf.for
+// CHECK-NEXT: "mx.dot"(%[[A]],
+func.func @an_operand_from_outside_a_loop_stays_in_registers(%x: !loaded, %b: !b, %c: !c, %n: index) -> !c {
+  %a = "mx.convert_layout"(%x) : (!loaded) -> !a
+  %result = scf.for %i = %n to %n step %n iter_args(%acc = %c) -> !c {
+    %d = "mx.dot"(%a, %b, %acc) : (!a, !b, !c) -> !c
+    scf.yield %d : !c
+  }
+  return %result : !c
+}

@@ -7,42 +7,18 @@ import re
 import numpy as np
 import open_kernels
 import pytest
-from chips import CHIPS, RADEON
-from open_kernels import ALIGNED
+from chips import FAMILIES, RADEON
+from open_kernels import ALIGNED, conversions
 from support import aligned, exact, poisoned, random, relative_error
 
 import mxir
-from mxir.dialects.attributes import tile_type
-from mxir.dialects.support.bindings import walk
-from mxir.lowering.transforms.pipelining.analysis import loop_depth
 
-FAMILIES = [*CHIPS, "sm_90"]
 FLOORS = {"gfx1100": 32, "gfx1201": 16}
 
 on_each_family = pytest.mark.parametrize("chip", FAMILIES)
 
 
-def conversions(source, chip, waves=None):
-    """Of those that the pass leaves: the element, the shape, whether elements leave their lanes and
-    their waves, and how many loops lie around it."""
-    found = []
-
-    def note(module):
-        for op in walk(module, "mx.convert_layout"):
-            old, new = (tile_type(x.type) for x in (op.operands[0], op.result))
-            held = old.layout.reshaped(new.shape)
-            way = "waves" if held.stays_in_waves(new.layout) else "lds"
-            way = "lanes" if held.stays_in_lanes(new.layout) else way
-            found.append((str(new.element), new.shape, way, loop_depth(op)))
-
-    text = (
-        source.mlir.replace("mx.kernel", f"mx.kernel, mx.waves = {waves}") if waves else source.mlir
-    )
-    text = text.replace("module {", f'module attributes {{mx.target = "{chip}"}} {{', 1)
-    mxir.Pipeline([mxir.default_pipeline()["mx-choose-layouts"], note]).run(text)
-    return found
-
-
+@pytest.mark.slow
 @on_each_family
 def test_gemm(chip, rng):
     kernel = mxir.compile(open_kernels.gemm(32, 32, 32), target=chip)
@@ -105,8 +81,26 @@ def test_attention_converts_only_the_operands_of_its_dots(chip):
     assert sorted(found) == sorted([("f16", (128, 128), "lds", 0), *step, *step])
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("chip", FAMILIES)
+def test_attention_prefetches_its_keys_and_values(chip):
+    report = mxir.compile(open_kernels.attention(128, 64, 64), target=chip).report
+    assert (report.spills or 0, report.bank_conflicts, report.notes) == (0, 0, ())
+    assert report.loop.mem == 64  # keys and values alone
+    assert chip == "sm_90" or report.loop.cover >= 128
+
+
+@pytest.mark.slow
+def test_the_stores_around_a_loop_do_not_stall_its_prefetch(radeon):
+    report = mxir.compile(open_kernels.grouped_gemm(128, 128, 64), target=radeon).report
+    assert report.loop.cover >= 512 and report.loop.cyc <= 1.03 * FLOORS[radeon]
+
+
 @on_each_family
-@pytest.mark.parametrize(("rows", "width", "promises"), [(8, 64, {}), (1, 1024, ALIGNED)])
+@pytest.mark.parametrize(
+    ("rows", "width", "promises"),
+    [(8, 64, {}), pytest.param(1, 1024, ALIGNED, marks=pytest.mark.slow)],
+)
 def test_softmax(chip, rows, width, promises, rng):
     source = open_kernels.softmax(rows, width, **promises)
     x = aligned(random(rng, (rows + 1, width - 8), "f4") * 5)
