@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 
 import mxir
+from mxir.formats.gguf_types import GGUF_TYPES
 from mxir.ops.gemm.precision import dtype_named
 
 SIZE = 4096
 BLOCK = 32
 MX_CODES = {"MXFP8": ("e4m3", 8), "MXFP4": ("e2m1", 4)}
+DENSE_TYPES = ("f16", "bf16", "f32", "i8", "e4m3")
+SCALINGS = {"by row": None, "in 1x128": (1, 128), "in 128x128": (128, 128)}
 RADEON, INSTINCT = ("gfx1201", "gfx1100"), ("gfx942", "gfx950", "gfx1250")
 
 
@@ -31,7 +34,7 @@ class Case:
 
     @property
     def is_dense(self) -> bool:
-        return self.b not in MX_CODES and not self.b.startswith("int4")
+        return self.b in DENSE_TYPES
 
     @property
     def result(self) -> str:
@@ -73,10 +76,23 @@ class Case:
             code, bits = MX_CODES[type_]
             data = np.zeros((rows, self.k * bits // 8), "uint8")
             return mxir.MxTensor(data, np.zeros(blocks, "uint8"), code)
-        if type_.startswith("int4"):
+        name, _, detail = type_.partition(" ")
+        if detail == "repacked":
+            return self._rows(name, rows, is_k_contiguous).repack(self.chip)
+        if name == "int4":
             data, scales = np.zeros((*blocks, 16), "uint8"), np.zeros(blocks, dtype_named(self.a))
-            weights = mxir.NBitsTensor(data, scales, k=self.k)
-            return weights.repack(self.chip) if type_.endswith("repacked") else weights
+            return mxir.NBitsTensor(data, scales, k=self.k)
+        if name in GGUF_TYPES:
+            shape = GGUF_TYPES[name].part_shape("codes", "uint8", rows, self.k)
+            return mxir.GgufTensor(np.zeros(shape, "uint8"), name)
+        if name == "NVFP4":
+            data, scales = (np.zeros((rows, self.k // count), "uint8") for count in (2, 16))
+            return mxir.Nvfp4Tensor(data, scales, 1.0)
+        if detail in SCALINGS:
+            height, width = SCALINGS[detail] or (1, self.k)
+            codes = np.zeros((rows, self.k), dtype_named(name))
+            scales = np.zeros((math.ceil(rows / height), self.k // width), "float32")
+            return mxir.ScaledTensor(codes, scales, SCALINGS[detail])
         lines, length = (rows, self.k) if is_k_contiguous else (self.k, rows)
         array = np.zeros((lines, self.pitch(length)), dtype_named(type_))[:, :length]
         return array if is_k_contiguous else array.T
@@ -99,6 +115,17 @@ def _quantised(chip: str) -> list[Case]:
     ]
 
 
+def _checkpoints(chip: str) -> list[Case]:
+    """GGUF's blocks are read in place, unless they say that they are repacked."""
+    gguf, others = ("Q4_0", "Q4_K", "Q6_K"), ("NVFP4", "e4m3 by row", "e4m3 in 128x128")
+    return [
+        *(Case(chip, "f16", b, m) for b in (*gguf, *others) for m in (SIZE, 16, 1)),
+        *(Case(chip, "f16", f"{b} repacked", 1) for b in gguf),
+        *(Case(chip, type_, type_) for type_ in ("e4m3 by row", "i8 by row")),
+        Case(chip, "e4m3 in 1x128", "e4m3 in 128x128"),
+    ]
+
+
 def _language_models(chip: str) -> list[Case]:
     """Projections of the MLPs, whose sizes are in each model's config.json."""
     return [
@@ -112,6 +139,11 @@ def _language_models(chip: str) -> list[Case]:
 
 
 CASES = [
-    *(x for chip in RADEON for x in (*_dense(chip), *_quantised(chip), *_language_models(chip))),
+    *(
+        case
+        for chip in RADEON
+        for cases in (_dense, _quantised, _checkpoints, _language_models)
+        for case in cases(chip)
+    ),
     *(Case(chip, type_, type_) for chip in INSTINCT for type_ in ("f16", *MX_CODES)),
 ]
