@@ -123,3 +123,28 @@ func.func @part(%x0: !values) {
   %y = "mx.convert_layout"(%x0) {at = [64, 0]} : (!values) -> tensor<16x16xf16, #acc>
   return
 }
+
+func.func @offsets_of_integers(%x0: !codes, %x1: f16, %x2: i32) {
+  // expected-error @+1 {{has offsets, so needs unsigned codes and a third operand of f16}}
+  %y = "mx.dequantize"(%x0, %x1, %x2) {axis = -2, offsets = true} : (!codes, f16, i32) -> !values
+  return
+}
+
+func.func @offsets_flag(%x0: !codes, %x1: f16) {
+  // expected-error @+1 {{needs 'offsets' to be true or false}}
+  %y = "mx.dequantize"(%x0, %x1, %x1) {axis = -2, offsets = 1} : (!codes, f16, f16) -> !values
+  return
+}
+
+func.func @short_table(%x0: !codes, %x1: f16) {
+  // expected-error @+1 {{needs 'table' to be an array<f32> of 16 entries}}
+  %y = "mx.dequantize"(%x0, %x1) {axis = -2, table = array<f32: 1.0>} : (!codes, f16) -> !values
+  return
+}
+
+func.func @table_and_zero_point(%x0: !codes, %x1: f16) {
+  // expected-error @+1 {{has a table, so needs codes of ui4 or ui8 and no third operand}}
+  %y = "mx.dequantize"(%x0, %x1, %x1) {axis = -2, table = array<f32: 0., 1., 2., 3., 4., 5., 6., 7.,
+      0., 1., 2., 3., 4., 5., 6., 7.>} : (!codes, f16, f16) -> !values
+  return
+}
