@@ -35,6 +35,7 @@ def test_the_fused_example_keeps_its_middle_result_in_registers(target, version)
     "page",
     [
         "README.md",
+        "docs/checkpoints.md",
         "docs/gemm.md",
         "docs/hipdnn.md",
         "docs/kernels.md",

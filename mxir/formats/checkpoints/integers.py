@@ -101,17 +101,24 @@ def _read_gptq(layer: Layer, settings: Settings) -> NBitsTensor:
         g_idx = layer.read(".g_idx", ("int32", "int64"), (k,))
 
     zero_points = unpack(zeros.view(np.uint8), bits, rows).T.astype(np.int16) + (version == "gptq")
-    if zero_points.max(initial=0) >> bits and not layer.is_outline:
-        logging.getLogger("mxir").warning(
-            "%s has fields of all ones, which mxir and auto-round read as the zero point %d, and "
-            "GPTQModel as 0",
-            layer.name_of(".qzeros"),
-            1 << bits,
-        )
-    is_symmetric = settings.get("sym", bool, True) and (zero_points == 1 << bits - 1).all()
+    should_be_symmetric = settings.get("sym", bool, False)
+    if not layer.is_outline and (doubt := _doubt_about(zero_points, bits, should_be_symmetric)):
+        logging.getLogger("mxir").warning("%s %s", layer.name_of(".qzeros"), doubt)
+    is_symmetric = should_be_symmetric and (zero_points == 1 << bits - 1).all()
     codes = layer.rearranged((rows, 4 * len(words)), lambda: transposed_stream(words))
     given = None if is_symmetric else zero_points
     return grouped(codes, scales.T, given, g_idx, k=k, bits=bits, group=group)
+
+
+def _doubt_about(zero_points: Array, bits: int, should_be_symmetric: bool) -> str | None:
+    if should_be_symmetric and (abs(zero_points - (1 << bits - 1)) == 1).all():
+        return "is one off the middle, though sym is true; is checkpoint_format right?"
+    if zero_points.max(initial=0) >> bits:
+        return (
+            f"has fields of all ones, which mxir and auto-round read as the zero point "
+            f"{1 << bits}, and GPTQModel as 0"
+        )
+    return None
 
 
 def _with_overrides(settings: Settings, name: str) -> Settings:

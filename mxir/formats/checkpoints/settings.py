@@ -25,7 +25,7 @@ _OTHER_NAMES = {
 _MUST_AGREE = ("bits", "group_size", "checkpoint_format", "version", "quant_algo")
 _KINDS = {
     int: "an integer",
-    float: "a fraction",
+    float: "a number",
     bool: "true or false",
     str: "text",
     list: "a list",
@@ -46,6 +46,8 @@ class Settings:
             if default is _REQUIRED:
                 raise Error(f"the configuration does not give {name}")
             return default
+        if type(value) in (int, float) and kind in (int, float) and abs(value) < 2**53:
+            value = kind(value) if kind(value) == value else value  # JSON has one type of number
         if type(value) is not kind:
             raise Error(
                 f"{name} in the configuration must be {_KINDS[kind]}, not {reprlib.repr(value)}"
@@ -101,7 +103,7 @@ def read_settings(folder: Path) -> tuple[Settings, Settings]:
             more = _renamed(own.section("quantization").fields or own.fields, method)
             _require_agreement(fields := _renamed(fields, method), more, path)
             fields = more | fields
-    return model, Settings({**fields, "quant_method": method} if fields or method else {})
+    return model, Settings(fields | {"quant_method": method} if method else fields)
 
 
 def _renamed(fields: Mapping[str, Any], method: str) -> dict[str, Any]:

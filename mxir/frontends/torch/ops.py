@@ -176,6 +176,7 @@ def gemm(a: Any, b: Any, out: Any, stream: Any, *epilogue: Any) -> Tensor:
         raise Error(
             "under torch.compile, and for a gradient, gemm takes only what its ops do: "
             "tensors, real numbers and names, and no stream, g_idx or repacked weights. "
+            "mxir.torch.Linear takes such weights. "
             "If you need no gradient, use torch.no_grad()"
         )
     if isinstance(b, Quantised):

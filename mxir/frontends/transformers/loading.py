@@ -73,7 +73,8 @@ def from_pretrained(
         names = {name: name for name in weights if not _UNUSED.search(name)}
         restored = _as_it_is
     for holder in (config, config.get_text_config(decoder=True)):
-        vars(holder).pop("quantization_config", None)
+        for name in ("quantization_config", "compression_config"):
+            vars(holder).pop(name, None)
     _set_config_fields(config, options)
 
     generation = weights.path.with_name("generation_config.json")

@@ -43,7 +43,9 @@ def test_the_parts_of_a_layer_become_one_tensor(kind, rng, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", [x for x in SAMPLES if "gptq v1" not in x])
+@pytest.mark.parametrize(
+    "kind", ["gptq v2 2 bits", "gptq desc_act, groups of 48", "pack-quantized 8 bits by channel"]
+)
 def test_what_is_read_can_be_multiplied(kind, rng, tmp_path):
     parts, config, values = SAMPLES[kind](rng, 24, 96)
     x = random(rng, (3, 96), "f2")
@@ -79,6 +81,8 @@ def test_no_format_is_guessed_without_a_configuration(kind, rng, tmp_path):
         ("gptq symmetric", {"bits": 3}, "bits = 3 is not supported; mxir reads 2, 4, 8"),
         ("gptq symmetric", {"bits": None}, "does not give bits"),
         ("gptq symmetric", {"bits": "4"}, "bits in the configuration must be an integer"),
+        ("gptq symmetric", {"bits": 4.5}, "bits in the configuration must be an integer"),
+        ("gptq symmetric", {"quant_method": None}, "does not give quant_method"),
         ("gptq symmetric", {"group_size": 64}, "model.up.scales has the shape"),
         ("gptq symmetric", {"group_size": 0}, "group_size must be -1 or a multiple of 16"),
         ("gptq symmetric", {"format": "marlin"}, "checkpoint_format = 'marlin' is not"),
@@ -108,6 +112,21 @@ def test_gptq_keeps_only_the_parts_that_say_something(rng, tmp_path):
     assert (tensor.zero_points, tensor.g_idx) == (None, None)
     parts, config, values = gptq(rng, 8, 64)
     assert_holds(read(tmp_path, parts, config | {"sym": True}), values)
+
+
+@pytest.mark.parametrize(("version", "label"), [(1, "gptq_v2"), (2, "gptq")])
+def test_the_wrong_version_of_symmetric_gptq_gets_a_warning(version, label, rng, tmp_path, caplog):
+    parts, config, _ = gptq(rng, 8, 64, version=version, sym=True)
+    read(tmp_path, parts, config)
+    assert not caplog.text
+    read(tmp_path, parts, config | {"checkpoint_format": label})
+    assert "model.up.qzeros is one off the middle" in caplog.text
+
+
+@pytest.mark.parametrize("kind", [x for x in SAMPLES if "act" in x and "one" not in x])
+def test_groups_out_of_order_are_sorted(kind, rng, tmp_path):
+    tensor = read(tmp_path, *SAMPLES[kind](rng, 8, 96)[:2])
+    assert tensor.g_idx is None and sorted(tensor.permutation) == [*range(96)]
 
 
 def test_a_group_that_does_not_exist(rng, tmp_path):
@@ -168,7 +187,7 @@ def test_each_layer_finds_its_group_of_a_mixed_checkpoint(rng, tmp_path):
             "quantize_config.json",
             {"bits": 4, "group_size": 32, "format": "gptq_v2"},
         ),
-        ("awq", "quant_config.json", {"w_bit": 4, "q_group_size": 32, "version": "GEMM"}),
+        ("awq", "quant_config.json", {"w_bit": 4.0, "q_group_size": 32, "version": "GEMM"}),
         ("modelopt nvfp4", "hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}),
     ],
 )

@@ -201,7 +201,7 @@ def on_gpu(hip, monkeypatch):
 
         def __new__(cls, host):
             tensor = host.as_subclass(cls)
-            tensor.memory = hip.array(host.numpy())
+            tensor.memory = hip.array(as_numpy(host))
             return tensor
 
         def __init__(self, host):
@@ -234,6 +234,23 @@ def test_gpu_tensors_use_pytorchs_stream_and_allocator(hip, on_gpu):
             assert_close(torch.from_numpy(d.memory.get()), a.double() @ weight.T, torch.float16)
     assert [launch.stream for launch in hip.launches] == [x.current_stream] * 8  # K is split
     assert not {"hipMalloc", "hipMemcpyAsync", "hipStreamSynchronize"} & {*hip.calls}
+
+
+@pytest.mark.slow
+def test_gpu_tensors_in_the_ops_of_wrapped_layers(hip, on_gpu):
+    a, w = half(3, 64), half(N, 64)
+    integers, g_idx = mxir.quantize(w, "int4"), (torch.randperm(64) // 32).int()
+    shuffled = mxir.NBitsTensor(integers.data, integers.scales, None, g_idx, k=64)
+    for tensor in (shuffled.repack("gfx1201"), mxir.quantize(w, "fp8", block_size=(16, 32))):
+        layer = mxir.torch.Linear(tensor)
+        op, arguments = layer._op_and_arguments(
+            [x if x is None else on_gpu(x) for x in layer._parts()]
+        )
+        op(on_gpu(a), *arguments)
+        hip.calls.clear()
+        d = op(on_gpu(a), *arguments)
+        assert not {"hipMemcpyAsync", "hipStreamSynchronize"} & {*hip.calls}
+        assert_close(torch.from_numpy(d.memory.get()), a.double() @ values(tensor).T, torch.float16)
 
 
 @needs(HAS_TORCH and torch.__version__ >= "2.9", "the DLPack 1 of torch 2.9")

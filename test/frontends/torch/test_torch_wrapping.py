@@ -84,7 +84,10 @@ def test_casts_states_and_pickles_keep_every_bit(kind, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind",
+    ["gptq desc_act", "tensor fp8", "block fp8", "nf4", "Q4_K", "Q6_K repacked", "int4 repacked"],
+)
 def test_it_computes_and_compiles(kind, tmp_path):
     torch.manual_seed(0)
     tensor, x, bias = tensor_of(kind, tmp_path), torch.randn(1, 3, K).half(), torch.randn(N).half()

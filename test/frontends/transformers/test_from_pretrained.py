@@ -191,6 +191,19 @@ def test_a_tied_quantised_embedding_is_kept_once(tmp_path):
     )
 
 
+def test_transformers_can_reserve_a_gpus_memory_for_it(tmp_path, monkeypatch):
+    from transformers import modeling_utils
+
+    counts = []
+
+    def count(*arguments):
+        counts.extend(modeling_utils.get_total_byte_count(*arguments).values())
+
+    monkeypatch.setattr(modeling_utils, "caching_allocator_warmup", count)
+    model = from_pretrained(gguf_file(tmp_path / "a.gguf"), device_map="cpu")
+    assert counts == [sum(x.nbytes for x in model.state_dict().values() if x.ndim > 1) + 3 * 128]
+
+
 def test_a_sharded_gguf_file_whose_head_is_in_a_later_shard(tmp_path):
     whole = from_pretrained(gguf_file(tmp_path / "a.gguf", is_tied=False))
     torch.manual_seed(7)

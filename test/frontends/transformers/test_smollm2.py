@@ -24,7 +24,7 @@ def test_q4_k_m_gives_the_logits_of_the_dequantised_model():
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Wednesday, Thursday" in result.stdout
     assert int(re.search(r"(\d+) MB", result.stdout)[1]) < 110  # of 269 in f16
-    assert 0.9999 <= float(re.search(r"cosine of (\S+)", result.stdout)[1]) < 1
+    assert 0.9999 <= float(re.search(r"cosine of ([\d.]+)", result.stdout)[1]) < 1
 
 
 def test_without_a_network_it_skips_and_says_why(tmp_path):
