@@ -24,17 +24,17 @@ def _read(layer: Layer, settings: Settings) -> Quantised:
 
 def _group_of(name: str, groups: Settings) -> Settings:
     """A target that is the layer's name comes first, then patterns, and then its class."""
-    targets = {}
+    targets: dict[str, Settings] = {}
     for group in map(groups.section, groups.fields):
         if group.section("weights").fields:
             targets |= dict.fromkeys(map(str, group.get("targets", list)), group)
     patterns = (x for x in sorted(targets) if x.startswith("re:") and matches(x[3:], name))
+    if target := name if name in targets else next(patterns, None):
+        return targets[target]
     classes = [x for x in targets if x.isidentifier() and x[0].isupper()]
     if len(classes) > 1:  # a file does not say which class a layer has
         is_embedding = "embed" in name.rpartition(".")[2]
         classes = [x for x in classes if ("Embedding" in x) == is_embedding]
-    for target in [name] * (name in targets) + [*patterns]:
-        return targets[target]
     if not classes or any(targets[x] != targets[classes[0]] for x in classes):
         raise Error("the targets of config_groups do not tell which of them it belongs to")
     return targets[classes[0]]

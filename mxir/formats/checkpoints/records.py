@@ -78,7 +78,8 @@ def _read(layer: Layer, settings: Settings) -> Quantised:
     names, k = saved_names(cls), Settings(layout).get("in_features", int)
     needed = ["codes", *(x for x in ("scales", "global_scale") if x in names)]
     needed += Settings(layout).get("indices", list, [])
-    needed += ["zero_points"] * (layout.get("symmetric") is False)
+    if layout.get("symmetric") is False:
+        needed.append("zero_points")
     parts = [layer.stored(f".{name}").read() if name in needed else None for name in names]
     tensor = assembled(cls, parts, k, options, order_of(layout))
     if layout_of(tensor) != layout:
@@ -88,4 +89,5 @@ def _read(layer: Layer, settings: Settings) -> Quantised:
 
 def own_scheme() -> Scheme:
     classes = dict.fromkeys(map(tensor_class, FORMATS.values()))
-    return Scheme(tuple({f".{name}": 0 for cls in classes for name in saved_names(cls)}), _read)
+    names = {f".{name}" for cls in classes for name in saved_names(cls)}
+    return Scheme(tuple(sorted(names)), _read)

@@ -56,6 +56,8 @@ class WeightHolder(nn.Module):  # type: ignore[misc]
     codes: Tensor
     scales: Tensor
     zero_points: Tensor | None
+    _part_names: tuple[str, ...]
+    _op_options: dict[str, Any]
     _options: dict[str, Any] | None  # of `quantize`, if the layer itself quantised its weight
     _is_borrower = False  # its buffers are another layer's, which saves them
 
@@ -77,7 +79,7 @@ class WeightHolder(nn.Module):  # type: ignore[misc]
 
     def _take_weight_of(self, other: WeightHolder) -> None:
         """The two then have one dictionary of buffers, so `to` and loading keep them tied."""
-        vars(self).update({name: vars(other)[name] for name in _OF_THE_WEIGHT})
+        self.__dict__.update({name: vars(other)[name] for name in _OF_THE_WEIGHT})
 
     def _parts(self) -> list[Any]:
         return [getattr(self, name) for name in self._part_names]

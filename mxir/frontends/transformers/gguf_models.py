@@ -97,7 +97,10 @@ class GgufModel:
     def _config(self) -> Any:
         """What transformers makes of the metadata, and what it leaves out."""
         first = shards_of(self._weights.path)[0]
-        config = transformers.AutoConfig.from_pretrained(first.parent, gguf_file=first.name)
+        try:
+            config = transformers.AutoConfig.from_pretrained(first.parent, gguf_file=first.name)
+        except (LookupError, OSError, ValueError) as error:
+            raise Error(f"transformers cannot use the metadata of {first}: {error}") from error
         config.tie_word_embeddings = "output.weight" not in self._weights  # in any shard
         config.vocab_size = self._weights["token_embd.weight"].shape[0]
         if size := self._setting("attention.key_length"):

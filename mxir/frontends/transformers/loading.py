@@ -124,14 +124,12 @@ def _local_path(path: Any, gguf_file: str | None, options: dict[str, Any]) -> Pa
     if gguf_file:
         shard = shard_name(inner)
         stem = glob.escape(str(inner.with_name(shard[0] if shard else inner.name)))
-        patterns = {"allow_patterns": [f"{stem}-?????-of-*.gguf" if shard else stem]}
+        hub["allow_patterns"] = [f"{stem}-?????-of-*.gguf" if shard else stem]
     else:
-        patterns = {
-            "allow_patterns": [str(inner / f"*.{ending}") for ending in ("json", "safetensors")],
-            "ignore_patterns": [str(inner / "*/*"), str(inner / "consolidated*")],
-        }
+        hub["allow_patterns"] = [str(inner / x) for x in ("*.json", "*.safetensors")]
+        hub["ignore_patterns"] = [str(inner / x) for x in ("*/*", "consolidated*")]
     try:
-        return Path(huggingface_hub.snapshot_download(path, **patterns, **hub), inner)
+        return Path(huggingface_hub.snapshot_download(str(path), **hub), inner)
     except (OSError, ValueError) as error:
         raise Error(f"{path} is no file or folder, and cannot be downloaded: {error}") from error
 
@@ -162,7 +160,8 @@ def _set_config_fields(config: Any, options: dict[str, Any]) -> None:
 def _class_for(config: Any, wanted: Any) -> Any:
     """An Auto class would want to read the files itself."""
     named = (getattr(transformers, name, None) for name in config.architectures or ())
-    wanted = wanted or next(filter(None, named), transformers.AutoModelForCausalLM)
+    models = (x for x in named if hasattr(x, "from_pretrained") and hasattr(x, "forward"))
+    wanted = wanted or next(models, transformers.AutoModelForCausalLM)
     if not hasattr(wanted, "_model_mapping"):
         return wanted
     if type(config) not in wanted._model_mapping:

@@ -67,9 +67,9 @@ class MxirQuantizer(HfQuantizer):  # type: ignore[misc]
             raise Error("mxir's layers cannot be offloaded to disk")
 
     def get_new_dtype(self, converter: Any, param: Any, dtype: Any) -> Any:
-        """A model's wish to keep a module in f32 does not concern fp8 codes."""
-        is_part = any(x.rpartition(".")[0] in self._paths for x in converter.target_patterns)
-        is_part &= not converter.target_patterns[0].endswith(".bias")
+        """Codes and scales keep their types, even in a module that the model wants in f32."""
+        path, _, name = converter.target_patterns[0].rpartition(".")
+        is_part = path in self._paths and name != "bias"
         return None if is_part else super().get_new_dtype(converter, param, dtype)
 
     def _process_model_before_weight_loading(self, model: PreTrainedModel, **options: Any) -> None:

@@ -79,11 +79,11 @@ def assert_same_state(a, b):
         assert x.dtype == second[name].dtype and torch.equal(x.float(), second[name].float()), name
 
 
-def assert_round_trips(model, folder):
+def assert_round_trips(model, folder, auto=None):
     model.save_pretrained(folder, max_shard_size=6000)
     saved = json.loads((folder / "config.json").read_text())
     assert saved["quantization_config"] == {"quant_method": "mxir"}
-    for load in (from_pretrained, transformers.AutoModelForCausalLM.from_pretrained):
+    for load in (from_pretrained, (auto or transformers.AutoModelForCausalLM).from_pretrained):
         loaded, report = load(folder, output_loading_info=True)
         assert not any(report.values())
         assert_same_state(loaded, model)
@@ -306,6 +306,30 @@ def test_gpt_2s_conv1d_becomes_a_layer(tmp_path):
         if name.endswith(("c_fc.weight", "c_proj.weight")):
             x.copy_(x.T.clone())
     assert_agrees(from_pretrained(tmp_path), reference)
+
+
+def test_layers_that_transformers_renames(tmp_path):
+    sizes = {
+        name: SIZES[name]
+        for name in ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+    }
+    vision = transformers.CLIPVisionConfig(**sizes, image_size=8, patch_size=4)
+    config = transformers.LlavaConfig(vision_config=vision, text_config=dense_model().config)
+    original = transformers.LlavaForConditionalGeneration(config).half()
+    mxir.torch.replace_linears(original, "int4")
+    original.save_pretrained(tmp_path)
+    assert f"language_model.{UP}.weight" in mxir.read_weights(tmp_path).quantised
+    assert_same_state(model := from_pretrained(tmp_path), original)
+    assert_round_trips(model, tmp_path / "saved", transformers.AutoModelForImageTextToText)
+
+
+def test_codes_stay_fp8_in_a_module_that_t5_keeps_in_f32(tmp_path):
+    config = transformers.T5Config(vocab_size=64, d_model=64, d_kv=16, d_ff=64, num_layers=1)
+    original = transformers.T5ForConditionalGeneration(config).half()
+    mxir.torch.replace_linears(original, "fp8")
+    original.save_pretrained(tmp_path)
+    assert_same_state(model := from_pretrained(tmp_path), original)
+    assert_round_trips(model, tmp_path / "saved", transformers.AutoModelForSeq2SeqLM)
 
 
 def test_a_model_that_mxir_quantised_comes_back(tmp_path):
