@@ -21,6 +21,7 @@ from mxir.formats.format import Format
 from mxir.formats.mx import MxTensor
 from mxir.formats.packing import Order
 from mxir.formats.quantised import Quantised
+from mxir.formats.scaled import ScaledTensor
 from mxir.formats.table import FORMATS, tensor_class
 from mxir.frontends.torch.derivatives import register_derivatives
 from mxir.frontends.torch.epilogue import EPILOGUE_SCHEMA, Epilogue
@@ -148,6 +149,15 @@ _define(
         _quantised(MxTensor, x[3:5], x[6], x[5:6]),
     ),
 )
+_define(
+    "gemm_scaled_scaled",
+    "Tensor a_data, Tensor a_scales, int[]? a_block, Tensor data, Tensor scales, int[]? block",
+    lambda *x: (ScaledTensor(*x[:3]), _weights(ScaledTensor, x[3:5], x[0].shape[-1], x[5:6])),
+    lambda *x: (
+        _quantised(ScaledTensor, x[:2], x[0].shape[-1], x[2:3], is_right=False),
+        _quantised(ScaledTensor, x[3:5], x[3].shape[-1], x[5:6]),
+    ),
+)
 
 
 def gemm(a: Any, b: Any, out: Any, stream: Any, *epilogue: Any) -> Tensor:
@@ -156,6 +166,9 @@ def gemm(a: Any, b: Any, out: Any, stream: Any, *epilogue: Any) -> Tensor:
     if isinstance(b, MxTensor) and isinstance(a, MxTensor):
         op, arrays = torch.ops.mxir.gemm_mx_mx, [a.data, a.scales, b.data, b.scales]
         operands = [a.data, a.scales, a.format, b.data, b.scales, b.format, b.k]
+    elif isinstance(b, ScaledTensor) and isinstance(a, ScaledTensor):
+        op, arrays = torch.ops.mxir.gemm_scaled_scaled, [a.data, a.scales, b.data, b.scales]
+        operands = [a.data, a.scales, a.block, b.data, b.scales, b.block]
     elif isinstance(b, Quantised) and not b._format.order.label:
         parts, count = list(b._parts().values()), part_count(type(b))
         op, operands = getattr(torch.ops.mxir, b._OP[0]), [a, *parts[:count], *b._options()]
