@@ -22,7 +22,7 @@ class Schedule(Attribute):
 
     tile:       M, N and K that one workgroup multiplies in an iteration. With an M of 1,
                 lanes lie along K and use vector instructions. An M of 8 needs an instruction of
-                that size. They are powers of two, but M or N may be three times one.
+                that size. They are powers of two, but M and N may be three times one.
     waves:      how many waves share the tile along M and along N.
     prefetch:   how many iterations ahead the loads run, 0 or 1.
     group_rows: workgroups go down this many rows of tiles before they move right, so that those
@@ -60,8 +60,6 @@ class Schedule(Attribute):
     def check(self) -> None:
         if len(self.tile) != 3 or len(self.waves) != 2:
             raise Error("a schedule's tile is [M, N, K], and its waves are [M, N]")
-        if self.tile[0] % 3 == self.tile[1] % 3 == 0:
-            raise Error("only one of the tile's M and N may be three times a power of two")
         if any(side % 3 == 0 and side > 0 for side in self.tile[:2]):
             self._check_piece()
             return
@@ -93,7 +91,7 @@ class Schedule(Attribute):
             if self.piece.tile[0] == 1 or len(self.piece.piece_offsets) > 1:
                 raise Error("M and N must be powers of two from 8")
         except Error as error:
-            raise Error(f"in a third of the tile {list(self.tile)}, {error}") from None
+            raise Error(f"in a piece of the tile {list(self.tile)}, {error}") from None
 
     @property
     def piece(self) -> Schedule:

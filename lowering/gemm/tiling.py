@@ -90,10 +90,11 @@ def _compute(
 ) -> None:
     output = array_type(writes[0].operands[1].type)
     *batch, row, column = origin
-    origins = [
-        [*batch, row + down if down else row, column + right if right else column]
-        for down, right in schedule.piece_offsets
-    ]
+    offsets = schedule.piece_offsets
+    # Pieces in one row or column must have the same value for it, to share their operand.
+    rows = {down: row + down if down else row for down, _ in offsets}
+    columns = {right: column + right if right else column for _, right in offsets}
+    origins = [[*batch, rows[down], columns[right]] for down, right in offsets]
     pieces = multiply(matmuls, origins, output, schedule, target) if matmuls else []
     for at_piece, products in itertools.zip_longest(origins, pieces, fillvalue=[]):
         known = {op.results[0]: x for op, x in zip(matmuls, products, strict=True)}

@@ -20,24 +20,24 @@ def unroll_and_jam(
     build: Callable[[], Sequence[ir.Value]], inputs: Sequence[Sequence[ir.Value]]
 ) -> list[list[ir.Value]]:
     """Build ops that use `inputs[0]` and write no memory, and give their results for each of
-    `inputs`. The insertion point must be the end of a block, or lie before its terminator."""
+    `inputs`. An op gets one copy for each other combination of operands."""
     block = ir.InsertionPoint.current.block
     earlier = set(children(block))
     results = build()
-    mappings = [
-        {old: new for old, new in zip(inputs[0], other, strict=True) if old != new}
-        for other in inputs[1:]
-    ]
-    for op in [op for op in children(block) if op not in earlier] if mappings else ():
-        used = {operand for inner in walk(op) for operand in inner.operands}
-        for mapping in reversed(mappings):
-            if not used.isdisjoint(mapping):
-                mapping.update(zip(op.results, _copy_after(op, mapping).results, strict=True))
-    return [[mapping.get(x, x) for x in results] for mapping in ({}, *mappings)]
+    mappings = [dict(zip(inputs[0], own, strict=True)) for own in inputs]
+    for op in [op for op in children(block) if op not in earlier] if inputs[1:] else ():
+        used = [operand for inner in walk(op) for operand in inner.operands]
+        copies, last = {tuple(used): op}, op
+        for mapping in mappings[1:]:
+            operands = tuple(mapping.get(x, x) for x in used)
+            if operands not in copies:
+                copies[operands] = last = _copy_after(last, op, mapping)
+            mapping.update(zip(op.results, copies[operands].results, strict=True))
+    return [[mapping.get(x, x) for x in results] for mapping in mappings]
 
 
-def _copy_after(op: ir.Operation, mapping: dict[ir.Value, ir.Value]) -> ir.Operation:
-    copy = op.clone(ir.InsertionPoint.after(op)).operation
+def _copy_after(place: ir.Operation, op: ir.Operation, mapping: dict[ir.Value, ir.Value]) -> ir.Operation:
+    copy = op.clone(ir.InsertionPoint.after(place)).operation
     for inner in walk(copy):
         for number, operand in enumerate(inner.operands):
             inner.operands[number] = mapping.get(operand, operand)

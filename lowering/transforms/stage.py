@@ -142,7 +142,8 @@ def _sharing_operands(
     def joins(run: list[ir.Operation], dot: ir.Operation) -> bool:
         pairs = list(zip(run[0].operands, dot.operands, strict=True))
         is_alike = all(x.type == y.type and (x in staged) == (y in staged) for x, y in pairs)
-        if not is_alike or not any(x == y and x in staged for x, y in pairs):
+        shared = {x for other in run for x in other.operands if x in staged}
+        if not is_alike or shared.isdisjoint(dot.operands):
             return False
         is_next = (run[-1], dot) in pairwise(children(dot.block))
         return is_next and not any(other.result in dot.operands for other in run)

@@ -9,7 +9,7 @@ import mxir
 from mxir.lowering.gemm.timed_schedules import DENSE, QUANTISED
 
 SCHEDULES = {
-    "rows": mxir.Schedule((96, 32, 64), (2, 2), stagger=2),
+    "both": mxir.Schedule((96, 48, 64), (2, 1), stagger=2),
     "columns": mxir.Schedule((16, 96, 128), (1, 2), k_waves=2, lds_buffers=2),
     "peeled and split": mxir.Schedule((48, 32, 64), (1, 2), prefetch=0, split_k=2),
 }
@@ -60,8 +60,7 @@ def test_the_pieces_share_the_other_operand():
 @pytest.mark.parametrize(
     ("tile", "message"),
     [
-        ((96, 96, 64), "only one of the tile's M and N"),
-        ((48, 64, 64), r"in a third of the tile \[48, 64, 64\], the tile's M is 16"),
+        ((48, 64, 64), r"in a piece of the tile \[48, 64, 64\], the tile's M is 16"),
         ((288, 64, 64), "powers of two"),
         ((160, 64, 64), "powers of two"),
         ((64, 64, 96), "powers of two"),
