@@ -7,13 +7,14 @@ each compute unit, in one launch. The choice is the schedule whose busiest compu
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.layout import log2
 from mxir.lowering.gemm.multiplier import Scaling
 from mxir.lowering.gemm.schedule import INSTRUCTION_SIZE, Schedule, ceil_div
-from mxir.lowering.gemm.timed_schedules import DENSE, QUANTISED, Timed
+from mxir.lowering.gemm.timed_schedules import DECODED, DENSE, QUANTISED, Timed
 from mxir.lowering.gemm.workload import MAX_SPLIT, Workload, lds_bytes
 
 _LINE = 64  # elements of 16 bits in a cache line
@@ -21,6 +22,7 @@ _TALL = 64  # rows of a tile that may serve any M
 _RESERVED_LDS = 1024  # bytes that the driver adds to a workgroup's
 _LONG_BLOCK_BITS = 512
 _MOST_SCALED_ACCUMULATORS = 64  # of a lane; each block's product takes as many registers again
+_MOST_CODES_A_WAVE = 2048  # that it decodes in an iteration
 
 _TIMED_K = 64  # that the table's cycles are for
 _K_OF_THE_ENDS = 340  # a prologue and an epilogue take as long as so much K
@@ -34,7 +36,7 @@ def can_stream(work: Workload, target: Target) -> bool:
 
 
 def streaming_schedule(work: Workload, target: Target) -> Schedule:
-    rows = [x for x in (QUANTISED if work.code_bits else DENSE) if _suits(x.schedule, work, target)]
+    rows = [x for x in _candidates(work) if _suits(x.schedule, work, target)]
     # No tile is taller than it need be, nor so flat that many rows of tiles load each weight again.
     heights = sorted({x.schedule.tile[0] for x in rows})
     tallest = next((m for m in heights if m >= work.m), heights[-1])
@@ -45,6 +47,23 @@ def streaming_schedule(work: Workload, target: Target) -> Schedule:
     idle = target.compute_units // max(1, work.workgroups(best))
     parts = min(idle, work.k // best.tile[2] // 2, MAX_SPLIT) if idle > 2 else 1
     return replace(best, split_k=1 << log2(max(1, parts)))
+
+
+def _candidates(work: Workload) -> Sequence[Timed]:
+    if not work.code_bits:
+        return DENSE
+    if (work.has_offsets or work.has_code_fields) and work.m <= DECODED[0].schedule.tile[0]:
+        return DECODED if work.code_bits == 4 else DECODED[:1]
+    if not work.has_code_fields:
+        return QUANTISED
+    # These codes wait in registers, with a byte each.
+    return [x._replace(schedule=_shallower(x.schedule)) for x in QUANTISED]
+
+
+def _shallower(schedule: Schedule) -> Schedule:
+    m, n, depth = schedule.tile
+    deepest = _MOST_CODES_A_WAVE * schedule.wave_count // n
+    return replace(schedule, tile=(m, n, min(depth, 1 << log2(deepest))), lds_buffers=2)
 
 
 def _suits(schedule: Schedule, work: Workload, target: Target) -> bool:

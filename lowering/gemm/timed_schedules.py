@@ -74,3 +74,14 @@ QUANTISED = (
     _timed((128, 128, 128), (1, 4, 1), 2, 1131, 2069),
     _timed((128, 128, 256), (1, 4, 2), 2, 1121),
 )
+
+# For up to 8 rows and weights that take longer to decode, as timed with repacked Q4_K on five
+# layers. Their scales wait for memory once an iteration, so iterations are long, and A skips LDS to
+# leave room for several workgroups.
+DECODED = (
+    Timed(Schedule((8, 16, 1024), (1, 1), k_waves=8, lds_buffers=2, direct_a=True), (70, 130, 175)),
+    Timed(
+        Schedule((8, 32, 1024), (1, 1), k_waves=4, lds_buffers=2, direct_a=True),
+        (170, 210, 280, 350),
+    ),
+)

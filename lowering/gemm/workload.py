@@ -36,6 +36,8 @@ class Workload:
     has_activation: bool = False
     has_unaligned_rows: bool = False  # of dense operands, and nothing else rules out wide loads
     has_register_pressure: bool = False  # filling LDS, or the epilogue, takes unusually many
+    has_offsets: bool = False  # beside B's scales
+    has_code_fields: bool = False  # B's codes are decoded on their way into LDS, so never copied
 
     @property
     def has_unshared_lanes(self) -> bool:
@@ -46,9 +48,7 @@ class Workload:
     @property
     def keeps_codes_packed(self) -> bool:
         """Under a schedule with one wave along M. Each lane needs a whole dword of a block."""
-        instruction = self.multiplier.instruction
-        lanes = sum(1 for k, _ in instruction.b.lanes if k) if instruction else 0
-        return self.has_unshared_lanes and self.block_bits >= 32 << lanes
+        return self.has_unshared_lanes and self.block_bits >= 32
 
     def workgroups(self, schedule: Schedule) -> int:
         return math.prod((self.batch, *schedule.tile_counts(self.m, self.n)))
@@ -71,6 +71,8 @@ def lds_bytes(schedule: Schedule, work: Workload, target: Target) -> int:
     scales = [0 if how.scaling is Scaling.OPERANDS else 4 * depth // MX_BLOCK + padding] * 2
     if work.keeps_codes_packed and work.code_bits and schedule.waves[0] == 1:
         blocks = ceil_div(depth * work.code_bits, work.block_bits)
-        bits[1], scales = work.code_bits, [0, 5 * blocks]  # an f32 scale, and a zero point
+        # An f32 scale, and an f32 offset or a zero point.
+        bits[1], scales = work.code_bits, [0, (8 if work.has_offsets else 5) * blocks]
+    bits[0] *= not schedule.direct_a
     rows = (depth * x // 8 + padding + extra for x, extra in zip(bits, scales, strict=True))
     return schedule.lds_buffers * work.tiles * sum(map(operator.mul, rows, schedule.tile))
