@@ -97,3 +97,14 @@ func.func @a_barrier_before_the_wait_does_not_serve_a_copy(%x: memref<?xi32>, %i
   %y = "mx.lds_load"(%buffer) : (!buffer) -> !tile
   return
 }
+
+// CHECK-LABEL: func @in_a_loop_without_stores_it_orders_only_lds
+// CHECK: "mx.barrier"() {lds_only = true}
+// CHECK-NEXT: mx.lds_store
+func.func @in_a_loop_without_stores_it_orders_only_lds(%x: !tile, %n: index) {
+  %buffer = "mx.lds_alloc"() : () -> !buffer
+  scf.for %i = %n to %n step %n {
+    "mx.lds_store"(%x, %buffer) : (!tile, !buffer) -> ()
+  }
+  return
+}
