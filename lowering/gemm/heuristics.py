@@ -36,7 +36,15 @@ _LEAST_K_OF_A_SPLIT = 512  # a shorter part would not pay for its way through th
 
 # Any M is planned for as the next of these, or else as the last. So they bound the ranges of M that
 # the schedules serve.
-_ENDS_OF_M = (1, 8, 16, 24, *range(32, 160, 16), *range(160, 1024, 32), *range(1024, 32768 + 1, 128))
+_ENDS_OF_M = (
+    1,
+    8,
+    16,
+    24,
+    *range(32, 160, 16),
+    *range(160, 1024, 32),
+    *range(1024, 32768 + 1, 128),
+)
 
 SUMMING_SCHEDULE = Schedule(tile=(16, 64, 16), waves=(1, 4))
 """For the kernel that adds up the parts of a split."""

@@ -36,7 +36,9 @@ def unroll_and_jam(
     return [[mapping.get(x, x) for x in results] for mapping in mappings]
 
 
-def _copy_after(place: ir.Operation, op: ir.Operation, mapping: dict[ir.Value, ir.Value]) -> ir.Operation:
+def _copy_after(
+    place: ir.Operation, op: ir.Operation, mapping: dict[ir.Value, ir.Value]
+) -> ir.Operation:
     copy = op.clone(ir.InsertionPoint.after(place)).operation
     for inner in walk(copy):
         for number, operand in enumerate(inner.operands):
