@@ -134,6 +134,8 @@ class Problem:
             has_register_pressure=self._has_register_pressure,
             is_weight_only=b is not None and not self.formats[0],
             block_bits=self._block_bits,
+            has_offsets=bool(b and b.offsets),
+            has_code_fields=bool(b and b.code_field),
             along_k=tuple(self.array(name).strides[axis] == 1 for name, axis in _K_AXES.items()),
         )
 
