@@ -6,55 +6,28 @@ Where two lanes would both do so, integers for bf16 are centred on their way int
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import attribute_of, element_of, is_tile, to_type
-from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, I32, U4, U8
+from mxir.dialects.attributes import attribute_of, element_of, to_type
+from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, I32, U4
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.hardware.instructions import RDNA3, RDNA4
 from mxir.dialects.hardware.targets import Target
-from mxir.dialects.layouts.encodings import Blocked, DotOperand, MatrixEncoding, matrix_encoding
+from mxir.dialects.layouts.encodings import DotOperand, MatrixEncoding, matrix_encoding
 from mxir.dialects.types import TileType
 from mxir.lowering.gemm import distribution
+from mxir.lowering.gemm.block_scales import BlockScales, unpaired
 from mxir.lowering.gemm.multiplier import Multiplier, Scaling
-from mxir.lowering.gemm.operands import Fetch, KSlice, Operand
+from mxir.lowering.gemm.operands import Fetch, Operand
 from mxir.lowering.gemm.schedule import INSTRUCTION_SIZE, Schedule
-from mxir.lowering.gemm.windows import Window, is_untiled
 from mxir.lowering.lanes.codes import NIBBLE_BIASES
 from mxir.lowering.lanes.dequantize import multiplies_e2m1_in_bf16
 
 _MOST_SCALED_ACCUMULATORS = 32 * 32  # of a wave; their products take as many registers again
 _LONGEST_UNPACKED_STEP = 64  # a longer one holds so much of A and B that it spills
-_LONGEST_RUN_OF_SCALES = 8
-
-
-def _in_whole_bytes(tile: ir.Value) -> ir.Value:
-    return ops.convert(Expr(tile), U8).value if element_of(tile.type).bits < 8 else tile
-
-
-def _paired(low: ir.Value, high: ir.Value) -> ir.Value:
-    """Two tiles of floats as one of integers that are twice as wide."""
-    element = F16 if element_of(low.type) == element_of(high.type) == F16 else F32
-    x, y = (
-        ops.convert(Expr(half), element)
-        .cast("arith.bitcast", f"i{element.bits}")
-        .cast("arith.extui", f"i{2 * element.bits}")
-        for half in (low, high)
-    )
-    return (x | y << element.bits).value
-
-
-def _unpaired(pairs: ir.Value) -> tuple[ir.Value, ir.Value]:
-    bits = element_of(pairs.type).bits // 2
-    low, high = (
-        (Expr(pairs) >> shift).cast("arith.trunci", f"i{bits}").cast("arith.bitcast", f"f{bits}")
-        for shift in (0, bits)
-    )
-    return low.value, high.value
 
 
 def _scales_e2m1(b: Operand, how: Multiplier) -> bool:
@@ -145,45 +118,14 @@ class CodeDots:
     @property
     def _bias(self) -> int:
         """What each code may be too large by, since the offsets can take that away again."""
-        has_offsets = self.b.offsets is not None and self._scales_accumulator
-        return (
-            NIBBLE_BIASES[self.how.b] if has_offsets and self.k_width and self.b.code == U4 else 0
-        )
+        has_nibbles = self.k_width is not None and self.b.code == U4
+        is_biased = has_nibbles and self.b.offsets is not None and self._scales_accumulator
+        return NIBBLE_BIASES[self.how.b] if is_biased else 0
 
-    @property
-    def _run(self) -> int:
-        """The K under one scale."""
-        return min(self.step, self.b.block)
-
-    def _operand(self, index: int) -> DotOperand:
-        return DotOperand(index, self.accumulator, self.k_width, self.step)
-
-    @property
-    def _per_step(self) -> DotOperand:
-        """The encoding in which each lane has the scales of its own codes."""
-        k_width = 1 if self._run < self.step else None
-        return replace(self._operand(1), k_width=k_width, k_run=self.step // self._run)
-
-    def _blocks(self, slice_: KSlice) -> Window:
-        schedule, b = self.schedule, self.b
-        m, n, depth = schedule.tile
-        # LDS lets the lanes share their loads of scales, which pays unless they have very few.
-        has_few_scales = m <= INSTRUCTION_SIZE and depth == schedule.k_waves * self.step
-        shape, encoding = (depth // self._run, n), self._per_step
-        if not schedule.direct_b and not has_few_scales:
-            spread = _in_runs if b.has_decoded_scales else distribution.blocks_first
-            encoding = spread(shape, 1, schedule, slice_.target)
-        return slice_.window(b).over_blocks(b.k_axis, b.block, self._run, encoding)
-
-    def _fetch_scales(self, fetch: Fetch) -> ir.Value:
-        """With any offsets in their high halves, so that one read from LDS gets both."""
-        scales = fetch(lambda slice_: slice_.scales(self.b, self._blocks(slice_)))
+    def _fetch_scales(self, blocks: BlockScales, fetch: Fetch) -> ir.Value:
         if self.b.offsets:
-            offsets = fetch(lambda slice_: slice_.offsets(self.b, self._blocks(slice_)))
-            if self._bias:
-                factors, terms = (ops.convert(Expr(x), F32) for x in (scales, offsets))
-                offsets = factors.apply("math.fma", -self._bias, terms).value
-            return _paired(scales, offsets)
+            return blocks.fetch_pairs(fetch, self._bias)
+        scales = blocks.fetch_scales(fetch)
         are_shared = self.schedule.tile[0] <= INSTRUCTION_SIZE and self.accumulator.transposed
         if are_shared and self._scales_accumulator and element_of(scales.type) != F16:
             return ops.convert(Expr(scales), F32).value  # once for all the lanes that share one
@@ -191,42 +133,31 @@ class CodeDots:
             return ops.convert(Expr(scales), BF16).value
         return scales
 
-    def _fetch_zero_points(self, fetch: Fetch) -> ir.Value | None:
-        stored = self.b.zero_points
-        if self.k_width is None or stored is None or not is_untiled(stored):
-            return stored
-        return _in_whole_bytes(fetch(lambda slice_: self._blocks(slice_).tile_of(stored)))
-
     def add(self, fetch: Fetch, accumulators: list[ir.Value]) -> list[ir.Value]:
         """Past the end of K, A is zero, and B's values are finite."""
         schedule, b, element = self.schedule, self.b, self.how.b
         assert b.dequantize is not None
-        lhs, rhs = self._operand(0), self._operand(1)
+        lhs, rhs = (DotOperand(x, self.accumulator, self.k_width, self.step) for x in (0, 1))
+        blocks = BlockScales(b, rhs, self.step, schedule)
         direct = lhs if schedule.direct_a else None, rhs if schedule.direct_b else None
         activations = fetch(lambda slice_: slice_.values(self.a, self.how.a, direct[0]))
         is_packed = self.k_width is not None
         codes = fetch(lambda x: x.codes(b, direct[1]) if is_packed else x.unscaled(b, element))
         # Signed codes times a power of two are exact in bf16, so nothing is spent on rounding.
         one = constant(to_type(E8M0 if b.has_byte_codes and element == BF16 else element), 1)
-        scales = one if b.has_unit_scale else self._fetch_scales(fetch)
-        zero_points = self._fetch_zero_points(fetch)
+        scales = one if b.has_unit_scale else self._fetch_scales(blocks, fetch)
+        zero_points = blocks.fetch_zero_points(fetch) if is_packed else None
 
         [total], (m, n, depth) = accumulators, schedule.tile
-        span, run, on_sums = schedule.k_waves * self.step, self._run, self._scales_accumulator
-
-        def of_step(value: ir.Value, start: int) -> ir.Value:
-            if not is_tile(value.type):
-                return value
-            return ops.convert_part(value, self._per_step, (span // run, n), (start // run, 0))
-
+        span, on_sums = schedule.k_waves * self.step, self._scales_accumulator
         for start in range(0, depth, span):
-            scale = of_step(scales, start)
-            scale, offset = _unpaired(scale) if b.offsets else (scale, None)
+            scale = blocks.of_step(scales, start)
+            scale, offset = unpaired(scale) if b.offsets else (scale, None)
             values = ops.convert_part(codes, rhs, (span, n), (start, 0))
             if is_packed:
                 zero_point = Expr.of(I32, -self._bias).value if self._bias else None
                 if zero_points and b.zero_points:
-                    held = Expr(of_step(zero_points, start))
+                    held = Expr(blocks.of_step(zero_points, start))
                     zero_point = ops.convert(held, element_of(b.zero_points.type)).value
                 values = ops.dequantize(
                     values,
@@ -251,11 +182,3 @@ class CodeDots:
         shape = (*distribution.accumulator_shape(self.schedule)[:-2], 1, self.schedule.tile[1])
         scale = ops.convert_layout(ops.convert(Expr(scale), F32).value, self.accumulator, shape)
         return emit("mx.scaled_dot", [a, b, total, constant(to_type(F32), 1), scale], total.type)
-
-
-def _in_runs(shape: tuple[int, ...], index: int, schedule: Schedule, target: Target) -> Blocked:
-    """For B's scales, where a lane decodes those of neighbouring blocks from the same dwords."""
-    share = math.prod(shape) // (schedule.wave_count * target.wave_size)
-    run = max(1, min(share, shape[0], _LONGEST_RUN_OF_SCALES))
-    spread = distribution.blocks_first((shape[0] // run, shape[1]), index, schedule, target)
-    return replace(spread, per_lane=(run, 1))

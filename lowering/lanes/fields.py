@@ -26,6 +26,7 @@ from mxir.lowering.lanes.arrays import Array, all_of, total
 from mxir.lowering.lanes.converter import Converter, lowers
 from mxir.lowering.lanes.registers import (
     Group,
+    OnDemand,
     Registers,
     bitcast,
     dword_of,
@@ -80,24 +81,15 @@ def load_field(
     return Registers(tile.layout, _WhereUsed(tile.layout.runs(view.axis, length), decode))
 
 
-class _WhereUsed(Mapping[Group, ir.Value]):
-    """Vectors that are made once in each block that uses them."""
+class _WhereUsed(OnDemand):
+    """Vectors that are made once in each block that uses them, since none may dominate the rest."""
 
     def __init__(self, groups: Iterable[Group], make: Callable[[Group], ir.Value]) -> None:
-        self._groups = dict.fromkeys(groups)
-        self._make = functools.cache(lambda group, block: make(group))
-
-    def __len__(self) -> int:
-        return len(self._groups)
-
-    def __iter__(self) -> Iterator[Group]:
-        return iter(self._groups)
-
-    def __contains__(self, group: object) -> bool:
-        return group in self._groups
+        super().__init__(groups, make)
+        self._in_block = functools.cache(lambda group, block: make(group))
 
     def __getitem__(self, group: Group) -> ir.Value:
-        return self._make(group, ir.InsertionPoint.current.block)
+        return self._in_block(group, ir.InsertionPoint.current.block)
 
 
 def _weighted(index: Expr, weights: Mapping[int, int]) -> Expr:
@@ -221,7 +213,7 @@ class _LoadedPlane:
             mask = all_of([rows_left - tile.lane[across] > row, bytes_left >= end])
             return Place(distance(row, byte), mask)
 
-        found = {}
+        found: dict[_Byte, tuple[ir.Value, int]] = {}
         for size in sorted({size for _, size in pieces}, reverse=True):
             starts = [start for start, own in pieces if own == size]
             loaded = transport.load(words(8 * size), (place(*start) for start in starts))
