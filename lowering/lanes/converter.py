@@ -170,10 +170,9 @@ class Converter:
             with ir.InsertionPoint(twin):
                 if block == blocks(op)[-1] and _surrounds_dot_loop(op) and not self.divergent:
                     # LLVM would hoist the offsets that only this loop needs, and so take registers
-                    # from the loops inside. It cannot see that this difference is zero.
+                    # from the loops inside. It cannot see that no lane comes before the first.
                     thread = self.read_thread()
-                    wave = thread >> log2(self.target.wave_size)
-                    self._take_as_thread(thread + (Expr(emitter().uniform(wave.value)) - wave))
+                    self._take_as_thread(thread.maximum(Expr(emitter().uniform(thread.value))))
                 self.bind(list(block.arguments), list(twin.arguments))
                 self.convert_block(block)
         self.loop_depth -= is_loop

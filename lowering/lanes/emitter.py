@@ -63,7 +63,8 @@ class Emitter(Protocol):
         subnormal numbers to zero."""
 
     def uniform(self, dword: ir.Value) -> ir.Value:
-        """Tells the back end that all lanes of the wave hold the same."""
+        """Tells the back end that all lanes of the wave hold the same. Where they do not, a lane
+        gets its own or the first lane's."""
 
     def mark_atomic(self, update: ir.Operation) -> None:
         """Makes an `llvm.atomicrmw` atomic among the workgroups of one GPU."""
