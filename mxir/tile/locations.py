@@ -18,6 +18,11 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_OPS = f"{_PACKAGE}ops{os.sep}"  # mxir's own ops use the builder as anyone does
+
+
+def _is_in_builder(filename: str) -> bool:
+    return filename.startswith(_PACKAGE) and not filename.startswith(_OPS)
 
 
 def located(build: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -26,7 +31,7 @@ def located(build: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         if ir.Context.current is None:
             raise Error(f"{build.__name__} works only inside a function under @tile.kernel")
         frame = inspect.currentframe()
-        while frame and frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        while frame and frame.f_back and _is_in_builder(frame.f_code.co_filename):
             frame = frame.f_back
         assert frame is not None
         location = ir.Location.file(frame.f_code.co_filename, frame.f_lineno, 1)

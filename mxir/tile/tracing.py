@@ -32,11 +32,16 @@ class Source:
 def kernel(**parameters: ArrayType | Quantised | str) -> Callable[[Callable[..., None]], Source]:
     """Name a type for each parameter: `array(...)`, `matrix(...)`, an element's, or "index".
 
-    A quantised tensor stands for any like it.
+    A quantised tensor stands for any like it. A function with `**others` gets the rest there, and
+    the kernel takes those last.
     """
 
     def trace(function: Callable[..., None]) -> Source:
-        names = list(inspect.signature(function).parameters)
+        declared = inspect.signature(function).parameters.values()
+        names = [x.name for x in declared if x.kind is not x.VAR_KEYWORD]
+        positional = sum(x.kind <= x.POSITIONAL_OR_KEYWORD for x in declared)
+        if len(names) < len(declared):
+            names += [name for name in parameters if name not in names]
         if set(names) != set(parameters):
             raise Error(
                 f"{function.__name__} takes {names}, but types are given for {list(parameters)}"
@@ -50,12 +55,11 @@ def kernel(**parameters: ArrayType | Quantised | str) -> Callable[[Callable[...,
                 _, entry = ops.kernel_function(function.__name__.strip("<>"), types)
             with ir.InsertionPoint(entry):
                 values = iter(entry.arguments)
-                function(
-                    *(
-                        _argument(parameters[name], [next(values) for _ in own])
-                        for name, own in zip(names, expanded, strict=True)
-                    )
-                )
+                arguments = [
+                    (name, _argument(parameters[name], [next(values) for _ in own]))
+                    for name, own in zip(names, expanded, strict=True)
+                ]
+                function(*(x for _, x in arguments[:positional]), **dict(arguments[positional:]))
                 create("func.return")
             with diagnosed():
                 module.operation.verify()

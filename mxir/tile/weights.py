@@ -13,7 +13,7 @@ from mxir.dialects.hardware.targets import DEFAULT_TARGET, target_named
 from mxir.dialects.types import ArrayType
 from mxir.formats.decoding import load_dequantized
 from mxir.formats.quantised import Quantised
-from mxir.ops.gemm.problem import addressing_class, as_packed
+from mxir.runtime.addressing import addressing_class, as_packed
 from mxir.runtime.weights import arguments_of, is_ragged
 from mxir.tile.locations import located
 from mxir.tile.values import Value, iota

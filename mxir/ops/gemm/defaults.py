@@ -25,7 +25,8 @@ from mxir.dialects.types import ArrayType, Global
 from mxir.lowering.gemm.heuristics import choose_schedule
 from mxir.lowering.gemm.windows import array_behind
 from mxir.ops.gemm.operands import Array, Operands, Options, strided
-from mxir.ops.gemm.problem import addressing_class, describe
+from mxir.ops.gemm.problem import describe
+from mxir.runtime.addressing import addressing_class
 from mxir.runtime.describing import View
 from mxir.runtime.expressions import evaluate
 from mxir.runtime.interfaces import Views
