@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from mxir.devices.arguments import address_of, has_compact_rows, is_compact
 from mxir.dialects.elements import Element, element_named
@@ -11,7 +14,7 @@ from mxir.dialects.hardware.targets import Target
 from mxir.dialects.types import ACCESS_BITS, ArrayType, Global
 from mxir.runtime.launches import Array
 
-_COMPACT_ROWS = 512 + 1  # those of a large tile, and the next
+COMPACT_ROWS = 512 + 1  # those of a large tile, and the next
 
 
 def addressing_class(
@@ -50,6 +53,10 @@ def addressing_class(
     return with_span(ArrayType((None,) * array.ndim, element, tuple(strides), promises), stored)
 
 
+def real_element(dtype: np.dtype[Any]) -> Element:
+    return element_named(np.empty(0, dtype).real.dtype.name)
+
+
 def as_stored(array: Array) -> Array:
     """The real part of a complex array, and the bytes of one whose elements do not fill them."""
     return array.view(np.int8) if real_element(array.dtype).bits < 8 else array.real
@@ -75,6 +82,6 @@ def with_span(type_: ArrayType, array: Array) -> ArrayType:
         return replace(type_, promises=replace(type_.promises, compact=True))
     if strided is None or contiguous is None:
         return type_
-    if not has_compact_rows(array, strided, contiguous, _COMPACT_ROWS, bits):
+    if not has_compact_rows(array, strided, contiguous, COMPACT_ROWS, bits):
         return type_
-    return replace(type_, promises=replace(type_.promises, compact_rows=_COMPACT_ROWS))
+    return replace(type_, promises=replace(type_.promises, compact_rows=COMPACT_ROWS))

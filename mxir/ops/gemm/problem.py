@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mxir.dialects.elements import F16, F32, F64, I8, I32, U8, Element, element_named
+from mxir.dialects.elements import F16, F32, F64, I8, I32, U8, Element
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.types import ArrayType, Global
 from mxir.formats.format import Format
@@ -18,8 +18,13 @@ from mxir.formats.nbits import MAX_BLOCK
 from mxir.lowering.gemm.multiplier import Factor, Multiplier, Scaling, multiplier_for
 from mxir.lowering.gemm.workload import Workload
 from mxir.ops.gemm.operands import Array, Operands, placeholder
-from mxir.ops.gemm.precision import DType
-from mxir.runtime.addressing import addressing_class, as_packed
+from mxir.runtime.addressing import (
+    COMPACT_ROWS,
+    addressing_class,
+    as_packed,
+    real_element,
+    with_span,
+)
 from mxir.runtime.launches import WORKSPACE_ALIGNMENT
 
 PRODUCT_OPERANDS = ("a", "b")
@@ -232,10 +237,6 @@ def _has_near_rows(array: ArrayType) -> bool:
     return array.is_compact or array.promises.compact_rows is not None
 
 
-def real_element(dtype: DType) -> Element:
-    return element_named(np.empty(0, dtype).real.dtype.name)
-
-
 def named_operands(operands: Operands) -> dict[str, Any]:
     """The arrays and numbers that the kernels take."""
     names = (*PRODUCT_OPERANDS, "c", "bias", "d", "alpha", *["beta"] * (operands.c is not None))
@@ -266,7 +267,7 @@ def describe(operands: Operands, target: Target) -> Problem:
         if part == "scales" and operands.formats[side].block_rows > 1:
             # One row of blocks does not say how the next would lie.
             array = replace(array, strides=(None,) * value.ndim, promises=Global())
-            return _with_span(array, value)
+            return with_span(array, value)
         # Scales and the like get scalar loads, so need no alignment, unless they lie in records.
         if name in operands.extras and part not in operands.formats[side].records:
             return replace(array, promises=replace(array.promises, align=1, multiple=1))
@@ -280,7 +281,7 @@ def describe(operands: Operands, target: Target) -> Problem:
         type_, given = type_of(name, _gathered_copy(operands, name)), type_of(name, named[name])
         assert isinstance(type_, ArrayType) and isinstance(given, ArrayType)
         if type_.promises.compact and not given.is_compact:  # the kernel may serve any size
-            promises = replace(type_.promises, compact=False, compact_rows=_COMPACT_ROWS)
+            promises = replace(type_.promises, compact=False, compact_rows=COMPACT_ROWS)
             return name, replace(type_, promises=promises)
         return name, type_
 

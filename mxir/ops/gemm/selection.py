@@ -17,9 +17,10 @@ from mxir.lowering.gemm.schedule import Schedule
 from mxir.ops.gemm.cases import Case, with_arrays
 from mxir.ops.gemm.launches import shapes_of, size_names, variable_of
 from mxir.ops.gemm.operands import Array, Operands, strided
-from mxir.ops.gemm.problem import as_stored, describe, named_operands
+from mxir.ops.gemm.problem import describe, named_operands
 from mxir.ops.gemm.scheduling import specs_for, tuned_sizes, workspace_row_bytes
 from mxir.ops.gemm.specs import KernelSpec
+from mxir.runtime.addressing import as_stored
 from mxir.runtime.expressions import evaluate
 
 Specs = tuple[KernelSpec, ...]
