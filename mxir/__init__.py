@@ -29,14 +29,18 @@ if TYPE_CHECKING:
     from mxir.formats.nf4 import Nf4Tensor
     from mxir.formats.nvfp4 import Nvfp4Tensor
     from mxir.formats.scaled import ScaledTensor
+    from mxir.lowering.attention.schedule import AttentionSchedule
     from mxir.lowering.gemm.schedule import Schedule
     from mxir.lowering.pipeline import Pipeline, default_pipeline
+    from mxir.ops.attention.plans import AttentionPlan, attention, plan_attention
     from mxir.ops.gemm.plans import Plan, gemm, plan
     from mxir.ops.quantize.calls import quantize
     from mxir.runtime.in_use import use_export
     from mxir.runtime.kernels import launch
 
 __all__ = [
+    "AttentionPlan",
+    "AttentionSchedule",
     "Error",
     "Export",
     "Finding",
@@ -55,6 +59,7 @@ __all__ = [
     "Schedule",
     "SimulationError",
     "Simulator",
+    "attention",
     "compile",
     "default_pipeline",
     "export",
@@ -62,6 +67,7 @@ __all__ = [
     "launch",
     "load",
     "plan",
+    "plan_attention",
     "quantize",
     "read_weights",
     "use_export",
@@ -88,6 +94,8 @@ _HOMES = {
     "ops.quantize.calls": ("quantize",),
     "formats.scaled": ("ScaledTensor",),
     "ops.gemm.plans": ("Plan", "gemm", "plan"),
+    "ops.attention.plans": ("AttentionPlan", "attention", "plan_attention"),
+    "lowering.attention.schedule": ("AttentionSchedule",),
     "lowering.pipeline": ("Pipeline", "default_pipeline"),
     "lowering.gemm.schedule": ("Schedule",),
 }

@@ -1,0 +1,1 @@
+"""`mxir.attention`: from its arguments to tile kernels, their launches and a reference."""
