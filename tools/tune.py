@@ -26,16 +26,17 @@ from mxir.devices.gpu.gpu import Gpu
 from mxir.devices.simulator.simulator import Simulator
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import DEFAULT_TARGET, Target
-from mxir.ops.gemm.cases import Case, check_on_random_data, with_memory
-from mxir.ops.gemm.problem import describe
-from mxir.ops.gemm.tuning import GemmSpace, stopwatch
-from mxir.ops.gemm.tuning_file import Key, Winner, default_path, file_text, read_winners
+from mxir.ops.gemm.cases import Case
+from mxir.ops.gemm.operands import Operands
+from mxir.ops.gemm.tuning import GemmSpace
 from mxir.tools.console import add_toolchain_options, count, output_file, progress
 from mxir.tools.problems import add_problem_arguments, read_problems
-from mxir.tuning.search import DEFAULT_TRIALS, Search, Trial
+from mxir.tuning.file import Section, Winner, default_path
+from mxir.tuning.search import DEFAULT_TRIALS, Search, Space, Trial
 from mxir.tuning.workers import Compiler, compiler
 
 _TIME = "time"
+_SPACES: dict[type, Any] = {Operands: GemmSpace}  # by the class of an op's operands
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +65,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     arguments.target = target.name
     card, cases, path = card_for(target, arguments.card), read_problems(arguments), _path(arguments)
-    _save(path, {})  # what is wrong with the file must show before the search, not after it
+    for space in _SPACES.values():  # what is wrong with the file must show before the search
+        _save(path, space.section, {})
     outcomes = []
     with compiler(arguments.jobs or len(os.sched_getaffinity(0))) as compile_:
         tuner = _Tuner(target, card, device, compile_, path, arguments.trials, arguments.force)
@@ -95,7 +97,7 @@ def _path(arguments: argparse.Namespace) -> Path:
     return path
 
 
-def _save(path: Path, winners: dict[Key, Winner]) -> None:
+def _save(path: Path, section: Section, winners: dict[Any, Winner]) -> None:
     """Under a lock on its folder, as another search may be adding to the same file."""
     with contextlib.ExitStack() as stack:
         try:
@@ -105,7 +107,7 @@ def _save(path: Path, winners: dict[Key, Winner]) -> None:
             fcntl.flock(folder, fcntl.LOCK_EX)
         except OSError as error:
             raise Error(f"cannot write {path}: {error.strerror}") from None
-        text = file_text({**read_winners(path), **winners})
+        text = section.text_with(path, winners)
         with output_file(str(path)) as file:
             file.write(text.encode())
 
@@ -155,19 +157,18 @@ class _Tuner:
 
     def tune(self, case: Case) -> _Outcome:
         try:
-            key = Key.of(case.operands, describe(case.operands, self.target))
-            saved = read_winners(self.path).get(key)
+            space = _SPACES[type(case.operands)](case.operands, self.target, self.card)
+            saved = space.section.winners(self.path).get(space.key())
             if saved and not self.force and saved.ranked_by in (self.ranked_by, _TIME):
                 return _Outcome(
                     case.label, "skipped", f"the file has it, ranked by {saved.ranked_by}"
                 )
-            search = self._search(case)
+            search = self._search(space)
         except Error as error:
             return _Outcome(case.label, "failed", str(error))
         default, winner = search.default, search.winner
-        _save(
-            self.path, {key: Winner(None if winner is default else winner.schedule, self.ranked_by)}
-        )
+        saved = Winner(None if winner is default else winner.schedule, self.ranked_by)
+        _save(self.path, space.section, {space.key(): saved})
         if winner is default:
             detail = f"the default stays, after {len(search.tried)} tried"
         else:
@@ -176,19 +177,14 @@ class _Tuner:
         trials = {"default": default, "winner": winner}
         return _Outcome(case.label, "tuned", f"{detail}; it agrees with NumPy", trials)
 
-    def _search(self, case: Case) -> Search:
+    def _search(self, space: Space) -> Search:
         gpu = self.device if isinstance(self.device, Gpu) else None
-        time = stopwatch(case.operands, self.target, gpu) if gpu else None
-        search = Search(GemmSpace(case.operands, self.target, self.card), self.compile, time)
+        search = Search(space, self.compile, space.stopwatch(gpu) if gpu else None)
         for _ in search.rounds(self.trials):
             progress(f"  {len(search.tried)} tried; the best: {search.best.schedule.summary()}")
-        schedule, checker = search.winner.schedule, gpu or Simulator(check=True)
-        _, verdict = check_on_random_data(
-            with_memory(case.operands), self.target, checker, schedule
-        )
-        if not verdict.passed:
+        schedule = search.winner.schedule
+        if wrong := space.wrong_elements(schedule, gpu or Simulator(check=True)):
             raise Error(
-                f"not saved: with {schedule.summary()}, "
-                f"{verdict.wrong_elements} elements differ from NumPy's"
+                f"not saved: with {schedule.summary()}, {wrong} elements differ from NumPy's"
             )
         return search

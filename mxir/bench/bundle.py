@@ -7,20 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mxir.bench import read
-from mxir.bench.gemm import Gemm
+from mxir.bench.ops import OPS
 from mxir.bench.problem import Entry, Json, Problem, label_of
-from mxir.compiler.analysis.cards import card_for
-from mxir.devices.device import resolve
 from mxir.devices.gpu.gpu import Gpu
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.exports.loading import load
 from mxir.exports.manifest import read_manifest, write_export
-from mxir.ops.gemm.operands import Operands
-from mxir.ops.gemm.plans import Plan
-from mxir.ops.gemm.tuning_file import default_path, read_winners
+from mxir.exports.ops import entries_in
+from mxir.tuning.file import default_path, has_winners
 
-_OPS = {op.op: op for op in (Gemm,)}
 _VERSION = 1
 
 
@@ -33,18 +29,16 @@ def write_bundle(
 ) -> None:
     from mxir.exports.building import build_export
 
-    cases = [entry.problem.case(target.name) for entry in entries]
-    progress(f"compiling for {len(cases)} problems on {target.name}...")
+    cases = [case for entry in entries for case in entry.problem.cases(target.name)]
+    progress(f"compiling for {len(entries)} problems on {target.name}...")
     subjects = [*cases, *read.compiled(target.name)]
     contents, files = build_export(subjects, [target], "mxir", None, lambda _: None, jobs=jobs)
-    tuning_file = default_path()
     contents["bench"] = {
         "version": _VERSION,
         "target": target.name,
-        "is_tuned": bool(tuning_file and read_winners(tuning_file)),
+        "is_tuned": has_winners(default_path()),
         "entries": [
-            _entry_fields(entry) | {"counts": _counts(case.operands, target)}
-            for entry, case in zip(entries, cases, strict=True)
+            _entry_fields(entry) | {"counts": entry.problem.counts(target)} for entry in entries
         ],
     }
     write_export(folder, contents, files)
@@ -60,27 +54,8 @@ def _entry_fields(entry: Entry) -> Json:
 
 
 def _entry_from(fields: Json) -> Entry:
-    parse, baseline = _OPS[fields["op"]].from_fields, fields["baseline"]
+    parse, baseline = OPS[fields["op"]].parse, fields["baseline"]
     return Entry(parse(fields["problem"]), baseline and parse(baseline), fields["is_boundary"])
-
-
-def _counts(operands: Operands, target: Target) -> Json:
-    """What the compiler knows. Nothing in it is timed."""
-    plan, card = Plan(operands, target, resolve("sim", target.name)[0]), card_for(target)
-    report = plan.kernels[0].report
-    bound = report.bound(operands.m, operands.n, operands.k, batch=operands.batch)
-    return {
-        "schedule": plan.schedule.summary(),
-        "launches": len(plan.kernels),
-        "workspace": plan.workspace_size,
-        "vgprs": report.vgprs,
-        "spills": report.spills,
-        "lds_bytes": report.lds_bytes,
-        "cyc": report.loop and report.loop.cyc,
-        "other": report.loop and report.loop.other,
-        "roofline": {"card": card.name, "resource": bound.resource, "cycles": bound.cycles},
-        "notes": [note for kernel in plan.kernels for note in kernel.report.notes],
-    }
 
 
 @dataclass(frozen=True)
@@ -91,11 +66,11 @@ class Bundle:
     is_tuned: bool  # a tuning file may have chosen schedules
     entries: list[Entry]
     counts: dict[Problem, Json]
-    _gemm_names: dict[str, str]  # by the problem's label
+    _entry_names: dict[str, str]  # by the problem's label
 
     def exported(self, gpu: Gpu) -> dict[str, Callable[..., object]]:
         export = load(self.folder, device=gpu)
-        return dict(export) | {label: export[name] for label, name in self._gemm_names.items()}
+        return dict(export) | {label: export[name] for label, name in self._entry_names.items()}
 
     @property
     def workspaces(self) -> dict[str, int]:
@@ -118,7 +93,7 @@ def read_bundle(folder: Path) -> Bundle:
         {entry.problem: x["counts"] for entry, x in zip(entries, bench["entries"], strict=True)},
         {
             x["label"]: name
-            for name, gemm in manifest["gemms"].items()
-            for x in gemm.get("problems", ())
+            for _, name, fields in entries_in(manifest)
+            for x in fields.get("problems", ())
         },
     )

@@ -12,16 +12,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mxir.bench.gemm_data import Layout, Reference, blank_array, poisoned_array, results_for
-from mxir.bench.problem import Json, Setting, Trial, label_of
+from mxir.bench.problem import Json, Setting, Trial, counts_of, label_of
 from mxir.bench.weights import Weights
+from mxir.devices.device import resolve
 from mxir.devices.gpu.gpu import Gpu
 from mxir.devices.gpu.graphs import captured
 from mxir.devices.gpu_array import GpuArray
-from mxir.dialects.hardware.targets import target_named
+from mxir.dialects.hardware.targets import Target, target_named
 from mxir.formats.quantised import Quantised
 from mxir.lowering.gemm.heuristics import schedules_by_m
 from mxir.ops.gemm.cases import Case, RefusalError
 from mxir.ops.gemm.operands import Operands, Options, gather_operands
+from mxir.ops.gemm.plans import Plan
 from mxir.ops.gemm.precision import dtype_named, short_name
 from mxir.ops.gemm.problem import describe
 
@@ -33,6 +35,7 @@ class Gemm:
     """`a @ b`, where B is the weights. Types go by their short names."""
 
     op: ClassVar[str] = "gemm"
+    is_beside_read: ClassVar[bool] = True
 
     m: int
     n: int
@@ -114,6 +117,9 @@ class Gemm:
     def with_m(self, m: int) -> Gemm:
         return replace(self, m=m)
 
+    def weights_key(self) -> Gemm:
+        return self.with_m(1)
+
     def layout(self, name: str) -> Layout:
         """Of "a", "b" or "d". A quantised operand has that of its values."""
         rows, columns = {"a": (self.m, self.k), "b": (self.k, self.n), "d": (self.m, self.n)}[name]
@@ -129,6 +135,14 @@ class Gemm:
         d = blank_array(self.layout("d"))
         operands = gather_operands(a, b, None, 1, None, None, d, Options(), allocate=False)
         return Case(label_of(self), operands)
+
+    def cases(self, chip: str) -> list[Case]:
+        return [self.case(chip)]
+
+    def counts(self, target: Target) -> Json:
+        x = self.case(target.name).operands
+        plan = Plan(x, target, resolve("sim", target.name)[0])
+        return counts_of(plan, plan.kernels[0].report.bound(x.m, x.n, x.k, batch=x.batch))
 
     def changes_of_schedule(self, chip: str) -> list[int]:
         """Each M that has another schedule than M - 1."""

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from mxir.bench.problem import Json
 from mxir.bench.summary import bandwidth_of, speedups, time_of
+from mxir.compiler.analysis.cards import card_for
+from mxir.dialects.hardware.targets import target_named
 
 _STEPS_OF_A_SERIES = 3  # the JSON has all
 _RATES = {  # by their columns: the key of a mean, and the digits after the point
@@ -34,7 +36,7 @@ def overview(report: Json) -> str:
         parts += [
             f"**No GPU was used, so nothing was run, checked or timed.** These are counts in the "
             f"code for {machine['chip']}, and the limit in a roofline model of the "
-            f"{rows[0]['counts']['roofline']['card']}.",
+            f"{card_for(target_named(machine['chip'])).name}.",
             _counts([row for row in rows if not row["is_boundary"]]),
         ]
     else:
@@ -57,7 +59,7 @@ def failures(report: Json) -> list[Json]:
 def _checks(report: Json) -> Iterator[str]:
     rows, failed = report["rows"], failures(report)
     yield (
-        f"{len(rows) - len(failed)} of {len(rows)} problems agree with the float64 reference, "
+        f"{len(rows) - len(failed)} of {len(rows)} problems agree with their reference, "
         "and give the same bits when they are repeated."
     )
     if failed:
@@ -91,7 +93,7 @@ def _means(means: Sequence[Json]) -> Iterator[str]:
             "`torch.matmul` has dense bf16. GB/s counts the weights with their scales, and its "
             "share is of the first series' on the same shapes."
         )
-        yield table(("A x B", "M", "Shapes", *_RATES, *peers), map(cells, means))
+        yield table(("Series", "M", "Shapes", *_RATES, *peers), map(cells, means))
 
 
 def _steps(steps: Sequence[Json]) -> Iterator[str]:
@@ -150,7 +152,7 @@ def _times(rows: Sequence[Json]) -> str:
         bandwidth = (rate := bandwidth_of(row)) and f"{rate:.0f}"
         return [*problem, time, bandwidth, *others, _error(row), row["counts"]["schedule"]]
 
-    header = ("A x B", "NxK", "M", "mxir", "GB/s", *peers, "Error", "Schedule")
+    header = ("Series", "Shape", "M", "mxir", "GB/s", *peers, "Error", "Schedule")
     return table(header, map(cells, rows))
 
 
@@ -159,8 +161,9 @@ def _counts(rows: Sequence[Json]) -> str:
 
     def cells(row: Json) -> list[object]:
         counts = row["counts"]
-        figures = (*map(counts.get, names), counts["roofline"]["resource"], counts["schedule"])
+        limit = counts["roofline"] and counts["roofline"]["resource"]
+        figures = (*map(counts.get, names), limit, counts["schedule"])
         return [row["series"], row["shape"], row["m"], *figures]
 
     header = ("Launches", "VGPRs", "Spills", "LDS bytes", "cyc", "other", "Limit", "Schedule")
-    return table(("A x B", "NxK", "M", *header), map(cells, rows))
+    return table(("Series", "Shape", "M", *header), map(cells, rows))

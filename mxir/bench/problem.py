@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    from mxir.compiler.analysis.roofline import Bound
     from mxir.devices.gpu.gpu import Gpu
-    from mxir.ops.gemm.cases import Case
+    from mxir.dialects.hardware.targets import Target
 
 Array = NDArray[Any]
 Json = dict[str, Any]
@@ -29,7 +31,8 @@ class Problem(Protocol):
     def shape(self) -> str: ...
 
     @property
-    def m(self) -> int: ...
+    def m(self) -> int | None:
+        """`None` if the shape says all."""
 
     @property
     def flops(self) -> int: ...
@@ -42,11 +45,18 @@ class Problem(Protocol):
     def stored_bytes(self) -> int:
         """Those with their scales."""
 
-    def with_m(self, m: int) -> Problem:
-        """Problems that differ only in M share their weights."""
+    @property
+    def is_beside_read(self) -> bool:
+        """Whether a streaming read of those bytes is one of its peers."""
 
-    def case(self, chip: str) -> Case:
-        """What to export for it."""
+    def weights_key(self) -> Hashable:
+        """Problems with equal keys share their weights."""
+
+    def cases(self, chip: str) -> Sequence[object]:
+        """What to export for it. One that has its label is `Setting.exported` under that."""
+
+    def counts(self, target: Target) -> Json:
+        """What the compiler knows, as `counts_of` gives it."""
 
     def contender(self) -> Contender:
         """mxir's own."""
@@ -55,7 +65,24 @@ class Problem(Protocol):
 
 
 def label_of(problem: Problem) -> str:
-    return f"{problem.series} {problem.shape} M={problem.m}"
+    return f"{problem.series} {problem.shape}" + f" M={problem.m}" * (problem.m is not None)
+
+
+def counts_of(plan: Any, bound: Bound | None) -> Json:
+    """Of an op's plan. Nothing in it is timed."""
+    report = plan.kernels[0].report
+    return {
+        "schedule": plan.schedule.summary(),
+        "launches": len(plan.kernels),
+        "workspace": plan.workspace_size,
+        "vgprs": report.vgprs,
+        "spills": report.spills,
+        "lds_bytes": report.lds_bytes,
+        "cyc": report.loop and report.loop.cyc,
+        "other": report.loop and report.loop.other,
+        "roofline": bound and {x: getattr(bound, x) for x in ("card", "resource", "cycles")},
+        "notes": [note for kernel in plan.kernels for note in kernel.report.notes],
+    }
 
 
 @dataclass(frozen=True)
@@ -73,6 +100,7 @@ class Setting:
 
     gpu: Gpu
     stream: int
+    folder: Path  # of the export
     exported: Mapping[str, Callable[..., object]]  # by a problem's label or a kernel's name
     workspaces: Mapping[str, int]  # in bytes, by the problem's label
 

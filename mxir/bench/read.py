@@ -26,7 +26,7 @@ class Bytes:
     streamed_bytes: int
     flops: int = 0
 
-    def with_m(self, m: int) -> Bytes:
+    def weights_key(self) -> Bytes:
         return self
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mxir.bench import summary, timing, torch_peers
+from mxir.bench import summary, timing, torch_calls
 from mxir.bench.bundle import Bundle
+from mxir.bench.ops import OPS
 from mxir.bench.problem import Contender, Entry, Json, Setting, label_of
 from mxir.bench.read import READS, Bytes
 from mxir.bench.timing import Measurement
@@ -33,20 +34,20 @@ def run_suite(
     progress: Callable[[str], None],
 ) -> Json:
     """Without a GPU, the rows have only counts."""
-    with_torch = with_torch and gpu is not None and torch_peers.is_usable(gpu)
+    with_torch = with_torch and gpu is not None and torch_calls.is_usable(gpu)
     jobs = {entry: _jobs(entry, entries, with_torch) if gpu else [] for entry in entries}
     machine = _machine(bundle, gpu, with_torch)
     measured: dict[Job, Measurement] = {}
     if gpu:
         with new_stream(gpu) as stream:
-            setting = Setting(gpu, stream, bundle.exported(gpu), bundle.workspaces)
+            setting = Setting(gpu, stream, bundle.folder, bundle.exported(gpu), bundle.workspaces)
             groups = _by_weights([job for listed in jobs.values() for _, job in listed])
             for number, (contender, problems) in enumerate(groups, 1):
                 progress(f"[{number}/{len(groups)}] {contender.name}: {_subject(problems[0])}")
                 keys = ((contender, problem) for problem in problems)
                 measured.update(zip(keys, _measure(contender, problems, setting), strict=True))
                 if with_torch:
-                    torch_peers.release_memory()
+                    torch_calls.release_memory()
     rows = [_row(x, bundle, [(name, measured[job]) for name, job in jobs[x]]) for x in entries]
     return {
         "machine": machine,
@@ -61,8 +62,8 @@ def _jobs(entry: Entry, entries: Sequence[Entry], with_torch: bool) -> list[tupl
     problem, baseline = entry.problem, entry.baseline
     jobs: list[Job] = [(problem.contender(), problem)]
     if not entry.is_boundary:
-        jobs += [(read, Bytes(problem.streamed_bytes)) for read in READS]
-        jobs += torch_peers.peers_of(problem) if with_torch else []
+        jobs += [(read, Bytes(problem.streamed_bytes)) for read in READS if problem.is_beside_read]
+        jobs += OPS[problem.op].torch_peers(problem) if with_torch else []
     named = [(job[0].name, job) for job in jobs]
     if baseline and any(x.problem == baseline for x in entries):
         named.append((baseline.series, (baseline.contender(), baseline)))
@@ -70,9 +71,9 @@ def _jobs(entry: Entry, entries: Sequence[Entry], with_torch: bool) -> list[tupl
 
 
 def _by_weights(jobs: Sequence[Job]) -> list[tuple[Contender, list[Any]]]:
-    groups: dict[Job, list[Any]] = {}
+    groups: dict[tuple[Contender, object], list[Any]] = {}
     for contender, problem in dict.fromkeys(jobs):
-        groups.setdefault((contender, problem.with_m(1)), []).append(problem)
+        groups.setdefault((contender, problem.weights_key()), []).append(problem)
     return [(contender, problems) for (contender, _), problems in groups.items()]
 
 
@@ -121,5 +122,5 @@ def _machine(bundle: Bundle, gpu: Gpu | None, with_torch: bool) -> Json:
         "schedules": "the tuning file's, where it has one" if bundle.is_tuned else "the defaults",
         "python": platform.python_version(),
         "numpy": np.__version__,
-        "torch": torch_peers.version() if with_torch else None,
+        "torch": torch_calls.version() if with_torch else None,
     }

@@ -69,6 +69,6 @@ def steps(rows: Sequence[Json]) -> list[Json]:
         {"series": series, "shape": shape, "m": m, "before": before, "after": after}
         | {"ratio": after / before}
         for (series, shape, m), before in times.items()
-        if (after := times.get((series, shape, m + 1)))
+        if m is not None and (after := times.get((series, shape, m + 1)))
     ]
     return sorted(found, key=lambda step: -step["ratio"])

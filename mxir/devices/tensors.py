@@ -139,12 +139,12 @@ def is_recorded(values: Sequence[object]) -> bool:
     if torch.compiler.is_compiling() and given:
         # The compiler may run an op on real tensors.
         return torch.compiler.is_dynamo_compiling() or type(given[0]) is not torch.Tensor
-    return _has_tangent(given) or (
+    return has_tangent(given) or (
         torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given)
     )
 
 
-def _has_tangent(given: Sequence[torch.Tensor]) -> bool:
+def has_tangent(given: Sequence[torch.Tensor]) -> bool:
     is_forward_mode = forward_ad._current_level >= 0
     return is_forward_mode and any(forward_ad.unpack_dual(x).tangent is not None for x in given)
 

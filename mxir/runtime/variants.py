@@ -6,11 +6,13 @@ exports/ops.py lists the ops that do.
 
 from __future__ import annotations
 
+import itertools
+import json
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 
 from mxir.dialects.hardware.targets import Target
 from mxir.runtime.launches import Description, Json
@@ -23,6 +25,8 @@ Box = Mapping[str, Sequence[int]]
 """The least and the most of each extent."""
 
 MAX_QUIET_DISTANCE = 2  # sizes any further from those of their kernel get a warning
+
+_Case = TypeVar("_Case")
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,21 @@ class Entry:
     interface: Interface
     details: Json  # whatever else the op wants back when it is loaded
     candidates: Sequence[Candidate]  # of equally near ones, the first is chosen
+
+
+def by_name(
+    cases: Sequence[_Case], kind_of: Callable[[_Case], Json], stem_of: Callable[[_Case], str]
+) -> dict[str, list[_Case]]:
+    """Cases of one kind make one entry. Its name gets into C, so holds no word of the user's."""
+    groups: dict[str, list[_Case]] = {}
+    for case in cases:
+        groups.setdefault(json.dumps(kind_of(case)), []).append(case)
+    named: dict[str, list[_Case]] = {}
+    for group in groups.values():
+        stem = stem_of(group[0])
+        names = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
+        named[next(name for name in names if name not in named)] = group
+    return named
 
 
 class Exported(Protocol):

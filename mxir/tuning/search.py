@@ -9,12 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from mxir.compiler.analysis.demand import OpDemand
 from mxir.compiler.analysis.roofline import Bound
 from mxir.compiler.clients import Schedule
-from mxir.tuning.workers import Build, Compiler
+from mxir.devices.gpu.gpu import Gpu
+from mxir.devices.simulator.simulator import Simulator
+from mxir.dialects.support.records import Record
+from mxir.tuning.builds import Build
+from mxir.tuning.file import Section
+from mxir.tuning.workers import Compiler
 
 DEFAULT_TRIALS = 48
 
@@ -28,6 +33,17 @@ Move = Iterable[OpDemand]
 
 class Space(Protocol):
     """The schedules of one problem on one card."""
+
+    section: ClassVar[Section]
+
+    def key(self) -> Record:
+        """Of its entry in the tuning file."""
+
+    def stopwatch(self, gpu: Gpu) -> Callable[[Schedule], float]:
+        """It gives the seconds of a call."""
+
+    def wrong_elements(self, schedule: Schedule, device: Simulator | Gpu) -> int:
+        """On random data, against the op's reference."""
 
     def starting_points(self) -> list[Schedule]:
         """The default first."""

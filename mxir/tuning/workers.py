@@ -12,11 +12,8 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from mxir.compiler.analysis.report import Report
-from mxir.compiler.kernel import Kernel
 from mxir.dialects.errors import Error
-
-Build = Callable[[], Kernel]
-"""It compiles one kernel, and is pickled on its way to a worker."""
+from mxir.tuning.builds import Build
 
 Compiler = Callable[[Iterable[Build]], Iterable[Report | None]]
 """It gives `None` for a kernel whose schedule the passes refuse."""

@@ -23,7 +23,7 @@ from support import ROOT, exact, poisoned, random, relative_error, run
 import mxir
 from mxir.dialects.hardware.targets import TARGETS
 from mxir.exports import manifest
-from mxir.ops.gemm import scheduling, selection, tuning_file
+from mxir.ops.gemm import selection, tuning_file
 from mxir.ops.gemm.cases import with_arrays
 from mxir.ops.gemm.operands import strided
 from mxir.ops.gemm.problem import describe
@@ -31,6 +31,7 @@ from mxir.runtime import expressions
 from mxir.runtime.launches import Condition, Description
 from mxir.runtime.variants import Variant, choose
 from mxir.tools import cli, problems
+from mxir.tuning.file import Winner
 
 
 @pytest.fixture
@@ -114,10 +115,10 @@ def test_a_tuned_m_gets_its_schedule_and_its_neighbours_do_not(
     operands = cases[0].with_m(m)
     key = tuning_file.Key.of(operands, describe(operands, target))
     (path := tmp_path / "tuning.json").write_text(
-        tuning_file.file_text({key: tuning_file.Winner(tuned, "time")})
+        tuning_file.GEMMS.text_with(None, {key: Winner(tuned, "time")})
     )
     monkeypatch.setenv("MXIR_TUNING_FILE", str(path))
-    monkeypatch.setattr(scheduling, "_still_fits", lambda spec, path: True)
+    monkeypatch.setattr("mxir.tuning.file._fits", lambda *_: True)
     selections = selection.selections_for(cases, target)
     chosen = (serving(selections, m + x)[0][0].schedule for x in (-1, 0, 1))
     assert [x == tuned for x in chosen] == [False, True, False]

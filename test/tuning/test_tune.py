@@ -10,13 +10,13 @@ from support import exact, random, relative_error
 import mxir
 from mxir.compiler.analysis.cards import card_for
 from mxir.dialects.hardware.targets import target_named
-from mxir.ops.gemm import kernels
+from mxir.ops.gemm import kernels, tuning
 from mxir.ops.gemm.operands import Options, gather_operands, placeholder
 from mxir.ops.gemm.plans import Plan
 from mxir.ops.gemm.problem import describe
 from mxir.ops.gemm.scheduling import specs_for
 from mxir.ops.gemm.tuning import GemmSpace
-from mxir.ops.gemm.tuning_file import Key, read_winners
+from mxir.ops.gemm.tuning_file import GEMMS, Key
 from mxir.tools import cli
 from mxir.tools import tune as command
 from mxir.tuning.search import Search
@@ -81,8 +81,17 @@ def test_the_file_keeps_its_mode(tmp_path, mode):
     path.write_bytes(SAMPLE.read_bytes())
     path.chmod(mode)
     link.symlink_to(path)
-    command._save(link, {})
-    assert (path.stat().st_mode & 0o777, read_winners(link)) == (mode, read_winners(SAMPLE))
+    command._save(link, GEMMS, {})
+    assert (path.stat().st_mode & 0o777, GEMMS.winners(link)) == (mode, GEMMS.winners(SAMPLE))
+
+
+def test_the_lists_of_other_ops_are_kept(file):
+    later = json.loads(SAMPLE.read_text()) | {"later": [{"size": 1}]}
+    file.parent.mkdir()
+    file.write_text(json.dumps(later))
+    command._save(file, GEMMS, {})
+    assert json.loads(file.read_text())["later"] == [{"size": 1}]
+    assert GEMMS.winners(file) == GEMMS.winners(SAMPLE)
 
 
 def test_a_gpu_ranks_by_time_and_a_model_does_not_overrule_it(tune, file, hip, monkeypatch):
@@ -95,11 +104,11 @@ def test_a_gpu_ranks_by_time_and_a_model_does_not_overrule_it(tune, file, hip, m
     assert outcome["winner"] == outcome["default"]
     assert len({launch.kernel.schedule for launch in hip.launches}) >= 3
     assert tune(*SMALL, "--device=sim")["problems"][0]["status"] == "skipped"
-    assert [(x.schedule, x.ranked_by) for x in read_winners(file).values()] == [(None, "time")]
+    assert [(x.schedule, x.ranked_by) for x in GEMMS.winners(file).values()] == [(None, "time")]
 
 
 def test_an_interrupted_search_resumes(tune, file, monkeypatch):
-    arguments, check = ["-m=48,47", "-n=80", "-k=256"], command.check_on_random_data
+    arguments, check = ["-m=48,47", "-n=80", "-k=256"], tuning.check_on_random_data
 
     def interrupted(operands, *others):
         if operands.m == 47:
@@ -107,9 +116,9 @@ def test_an_interrupted_search_resumes(tune, file, monkeypatch):
         return check(operands, *others)
 
     with monkeypatch.context() as patch:
-        patch.setattr(command, "check_on_random_data", interrupted)
+        patch.setattr(tuning, "check_on_random_data", interrupted)
         assert cli.main(["tune", "--trials=3", "-j1", "--json", *arguments]) == 130
-    assert [key.m for key in read_winners(file)] == [48]
+    assert [key.m for key in GEMMS.winners(file)] == [48]
 
     kernels._compile_once.cache_clear()  # as in a new process
     monkeypatch.setattr(kernels, "_compile", lambda *_: pytest.fail("compiled a kernel again"))
@@ -120,7 +129,7 @@ def test_an_interrupted_search_resumes(tune, file, monkeypatch):
 def test_a_wrong_winner_is_not_saved(tune, file, monkeypatch):
     monkeypatch.setattr(mxir.Simulator, "run", lambda *_: None)
     [outcome] = tune(*SMALL, status=1)["problems"]
-    assert (outcome["status"], read_winners(file)) == ("failed", {})
+    assert (outcome["status"], GEMMS.winners(file)) == ("failed", {})
     assert "3840 elements differ from NumPy's" in outcome["detail"]
 
 
@@ -128,7 +137,7 @@ def test_a_log_is_tuned_for_the_calls_that_wrote_it(tune, file, tmp_path):
     log = tmp_path / "gemm.log"
     log.write_text("rocblas-bench -f gemm -r h --transposeA T --transposeB N -m 80 -n 48 -k 256\n")
     assert tune(log)["problems"][0]["status"] == "tuned"
-    [key] = read_winners(file)
+    [key] = GEMMS.winners(file)
     assert (key.a, key.k, {key.m, key.n}) == ("f16", 256, {48, 80})
 
 
@@ -190,8 +199,8 @@ def test_a_search_adds_to_a_file_as_an_editor_saved_it(tune, file):
         json.dumps(json.loads(SAMPLE.read_text()), indent=4), "utf-8-sig", newline="\r\n"
     )
     tune(*SMALL)
-    assert len(read_winners(file)) == 5
-    assert read_winners(SAMPLE).items() < read_winners(file).items()
+    assert len(GEMMS.winners(file)) == 5
+    assert GEMMS.winners(SAMPLE).items() < GEMMS.winners(file).items()
 
 
 @pytest.mark.parametrize(

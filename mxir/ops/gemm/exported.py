@@ -1,4 +1,4 @@
-"""A GEMM of a loaded export. It launches what the manifest says, whatever today's kernels take."""
+"""A GEMM of a loaded export."""
 
 from __future__ import annotations
 
@@ -8,19 +8,22 @@ from typing import Any, ClassVar
 from mxir.devices.device import Device, require_streams
 from mxir.devices.foreign import untraced
 from mxir.dialects.errors import Error
-from mxir.dialects.hardware.targets import Target
 from mxir.ops.gemm.calls import Kind, gather, is_logging, make_call, model_of
-from mxir.ops.gemm.launches import values_of
+from mxir.ops.gemm.launches import size_names, values_of
 from mxir.ops.gemm.operands import Operands
 from mxir.runtime import running
 from mxir.runtime.calls import Call, Caller
-from mxir.runtime.expressions import evaluate
-from mxir.runtime.in_use import OpenExport, lacking
-from mxir.runtime.launches import Json
-from mxir.runtime.variants import Variant, choose
+from mxir.runtime.exported_ops import ExportedOp
+from mxir.runtime.expressions import product
+from mxir.runtime.launches import Json, Values
+from mxir.runtime.variants import Variant
 
 
-class ExportedGemm:
+def extents_of(batch_axes: int) -> dict[str, str]:
+    return {"batch": product(*size_names(batch_axes)[:-3]), "m": "m", "n": "n", "k": "k"}
+
+
+class ExportedGemm(ExportedOp):
     """Called like a plan, but with operands of any sizes and strides. Threads may share it."""
 
     noun: ClassVar[str] = "GEMM"
@@ -28,12 +31,10 @@ class ExportedGemm:
     def __init__(
         self, name: str, fields: Json, variants: Sequence[Variant], device: Device
     ) -> None:
-        self._name, self._variants, self._device = name, variants, device
-        self._kind, self._requires = Kind.from_fields(fields), fields["requires"]
+        self._kind = Kind.from_fields(fields)
+        older = {"extents": extents_of(self._kind.batch_axes)}  # which the first exports lack
+        super().__init__(name, older | fields, variants, device)
         self._options, self._caller = self._kind.options, Caller(is_logging)
-
-    def __repr__(self) -> str:
-        return f"<exported {self._name}>"
 
     @untraced
     def __call__(
@@ -71,7 +72,6 @@ class ExportedGemm:
         return make_call(call, self._options, self._execute)
 
     def _misfits(self, operands: Operands) -> Iterator[str]:
-        """Why it cannot compute these."""
         own, given = self._kind, Kind.of(operands)
         for name in own.types | given.types:
             if _array_kind(own, name) != _array_kind(given, name):
@@ -86,37 +86,21 @@ class ExportedGemm:
                 f"but these operands need {given.batch_axes}"
             )
 
-    def _require_fit(self, operands: Operands) -> None:
-        if reason := next(self._misfits(operands), None):
-            raise Error(reason)
+    def _values(self, operands: Operands) -> Values | None:
+        return values_of(operands, self._kind.batch_axes) if operands.d.size else None
 
-    def _execute(self, operands: Operands, *where: Any) -> running.Queued | None:
-        self._require_fit(operands)
-        return self._run(self._device, operands, *where) if operands.d.size else None
+    @staticmethod
+    def _summary(operands: Operands) -> str:
+        a, b, d = map(Kind.of(operands).type_text, "abd")
+        return f"{operands.m}x{operands.n}x{operands.k} of {a} x {b} -> {d}"
 
-    def _run(self, device: Device, operands: Operands, *where: Any) -> running.Queued | None:
-        values = values_of(operands, self._kind.batch_axes)
-        extents = {name: getattr(operands, name) for name in ("batch", "m", "n", "k")}
-        variant = choose(self._name, self._variants, values.variables, extents)
-        if variant is None or not all(evaluate(x, values.variables) for x in self._requires):
-            raise Error(f"no kernel of {self._name} takes these operands; they are past its limits")
-        return running.run(device, variant.description, values, *where)
+    @property
+    def _rank(self) -> int:
+        return self._kind.batch_axes
 
 
 def _array_kind(kind: Kind, name: str) -> tuple[str | None, Json | None]:
     return kind.types.get(name), kind.formats.get(name)
 
 
-def run_exported(
-    export: OpenExport, device: Device, chip: Target, operands: Operands, *where: Any
-) -> running.Queued | None:
-    """A call of `mxir.gemm`, by the fastest of the export's GEMMs that takes it."""
-    gemms = [x for x in export.entries(device, chip).values() if isinstance(x, ExportedGemm)]
-    misfits = {x: list(x._misfits(operands)) for x in gemms}
-    best = min(gemms, key=lambda x: (len(misfits[x]), x._kind.batch_axes), default=None)
-    if best is None or misfits[best]:
-        a, b, d = map(Kind.of(operands).type_text, "abd")
-        nearest = f"; the nearest is no fit, as {misfits[best][0]}" if best else ""
-        sizes = f"{operands.m}x{operands.n}x{operands.k}"
-        raise lacking(export, chip, f"GEMM for {sizes} of {a} x {b} -> {d}{nearest}")
-    return best._run(device, operands, *where)
+run_exported = ExportedGemm.run_in

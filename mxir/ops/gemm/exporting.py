@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
-from mxir.compiler.kernel import Kernel
 from mxir.devices.simulator.simulator import Simulator
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.lowering.gemm.schedule import Schedule
-from mxir.lowering.pipeline import default_pipeline
 from mxir.ops.gemm.calls import Kind
 from mxir.ops.gemm.cases import Case, check_on_random_data, with_memory
+from mxir.ops.gemm.exported import extents_of
 from mxir.ops.gemm.kernels import compile_spec
 from mxir.ops.gemm.launches import arrays_of, description_of, shapes_of, size_names, values_of
 from mxir.ops.gemm.operands import Operands
 from mxir.ops.gemm.precision import short_name
 from mxir.ops.gemm.problem import describe
 from mxir.ops.gemm.selection import Selection, general_selection, selections_for
-from mxir.ops.gemm.specs import KernelSpec
-from mxir.runtime.expressions import product
 from mxir.runtime.launches import Description, Json
-from mxir.runtime.variants import Candidate, Entry, Interface
+from mxir.runtime.variants import Candidate, Entry, Interface, by_name
+from mxir.tuning.builds import BuildOf
 
 _REPEATED_ALONG = {"bias": "m", "a_g_idx": "m", "b_g_idx": "n"}
 
@@ -33,7 +30,7 @@ def gemm_entries(
     cases: Sequence[Case], targets: Sequence[Target], schedule: Schedule | None
 ) -> Iterator[Entry]:
     """Cases of one kind are one GEMM, whatever their sizes and strides."""
-    for name, group in _by_name(cases).items():
+    for name, group in by_name(cases, lambda x: asdict(Kind.of(x.operands)), _gemm_name).items():
         like = group[0].operands
         problems = [{"label": case.label, **_layout_fields(case.operands)} for case in group]
         candidates = [
@@ -48,22 +45,8 @@ def gemm_entries(
         yield Entry(name, _interface(like, targets[0]), details, candidates)
 
 
-def _by_name(cases: Sequence[Case]) -> dict[str, list[Case]]:
-    groups: dict[str, list[Case]] = {}
-    for case in cases:
-        groups.setdefault(json.dumps(asdict(Kind.of(case.operands))), []).append(case)
-    named: dict[str, list[Case]] = {}
-    for group in groups.values():
-        stem = _gemm_name(group[0].operands)
-        candidates = (
-            f"{stem}_{number}" if number > 1 else stem for number in range(1, len(groups) + 1)
-        )
-        named[next(name for name in candidates if name not in named)] = group
-    return named
-
-
-def _gemm_name(operands: Operands) -> str:
-    """It becomes part of C's names, so it holds no word of the user's."""
+def _gemm_name(case: Case) -> str:
+    operands = case.operands
 
     def type_name(name: str) -> str:
         format_ = operands.formats.get(name)
@@ -94,7 +77,7 @@ def _interface(like: Operands, target: Target) -> Interface:
         shapes=shapes,
         scalars=dict.fromkeys(scalars, problem.epilogue.name),
         requires=aligned + unrepeated,
-        extents={"batch": product(*sizes[:-3]), "m": "m", "n": "n", "k": "k"},
+        extents=extents_of(kind.batch_axes),
         is_empty=" or ".join(f"{size} == 0" for size in shapes["d"]),
         remarks={
             n: f"with a stride of 0 along {x}" for n, x in _REPEATED_ALONG.items() if n in shapes
@@ -123,16 +106,8 @@ def _layout_fields(operands: Operands) -> Json:
     return {**values.sizes, "strides": strides}
 
 
-@dataclass(frozen=True)
-class _Build:
-    spec: KernelSpec
-
-    def __call__(self) -> Kernel:
-        return compile_spec(self.spec, default_pipeline())
-
-
 def _candidate(selection: Selection, target: Target) -> Candidate:
-    builds = [_Build(spec) for spec in selection.specs]
+    builds = [BuildOf(compile_spec, spec) for spec in selection.specs]
 
     def describe_it() -> Description:
         return description_of(selection.specs, tuple(build() for build in builds))

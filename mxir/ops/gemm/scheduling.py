@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import logging
-from pathlib import Path
-
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.types import COMPACT_BYTES, MAX_SIZE
 from mxir.lowering.gemm.heuristics import choose_schedule
 from mxir.lowering.gemm.schedule import Schedule, ceil_div
-from mxir.lowering.pipeline import default_pipeline
 from mxir.ops.gemm.kernels import compile_spec
 from mxir.ops.gemm.operands import Operands
 from mxir.ops.gemm.problem import Problem, describe
 from mxir.ops.gemm.specs import KernelSpec, kernel_specs
-from mxir.ops.gemm.tuning_file import Key, default_path, read_winners
+from mxir.ops.gemm.tuning_file import GEMMS, Key
 from mxir.runtime.launches import WORKSPACE_ALIGNMENT
+from mxir.tuning.builds import Build, BuildOf
+from mxir.tuning.file import default_path
 
 
 def specs_for(operands: Operands, target: Target, schedule: Schedule | None) -> list[KernelSpec]:
@@ -40,32 +37,14 @@ def workspace_row_bytes(n: int, problem: Problem) -> int:
 
 def tuned_sizes(like: Operands, target: Target) -> list[int]:
     """Each M at which the tuning file may have a schedule for operands that differ only in M."""
-    path, others = default_path(), (target.name, like.batch, like.n, like.k)
-    keys = read_winners(path) if path else ()
+    keys, others = GEMMS.winners(default_path()), (target.name, like.batch, like.n, like.k)
     return sorted(
         {x.m for x in keys if (x.target, x.batch, x.n, x.k) == others and 0 < x.m <= MAX_SIZE}
     )
 
 
 def _tuned(operands: Operands, problem: Problem) -> Schedule | None:
-    path = default_path()
-    winners = read_winners(path) if path else None
-    winner = winners.get(Key.of(operands, problem)) if winners else None
-    if not winner or not winner.schedule:
-        return None
-    first = _specs(operands, problem, winner.schedule)[0]
-    return winner.schedule if _still_fits(first, path) else None
+    def builder(schedule: Schedule) -> Build:
+        return BuildOf(compile_spec, _specs(operands, problem, schedule)[0])
 
-
-@functools.lru_cache(maxsize=256)
-def _still_fits(spec: KernelSpec, path: Path) -> bool:
-    """It may have been chosen by another release, for another epilogue, or by hand."""
-    try:
-        compile_spec(spec, default_pipeline())
-    except Error as error:
-        logging.getLogger("mxir").warning(
-            "mxir: using the default in place of %s from %s; mxir tune --force replaces that. %s",
-            *(spec.schedule.summary(), path, error),
-        )
-        return False
-    return True
+    return GEMMS.tuned(lambda: Key.of(operands, problem), builder)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,21 +13,24 @@ from mxir.devices.gpu.gpu import Gpu
 from mxir.dialects.hardware.targets import Target
 from mxir.lowering.gemm.heuristics import choose_schedule
 from mxir.lowering.gemm.schedule import Schedule
-from mxir.lowering.pipeline import default_pipeline
 from mxir.ops.gemm import tuning_space as space
-from mxir.ops.gemm.cases import with_memory
-from mxir.ops.gemm.checking import fill_randomly
+from mxir.ops.gemm.cases import check_on_random_data, with_memory
+from mxir.ops.gemm.checking import Checker, fill_randomly
 from mxir.ops.gemm.demand import Demand, Sizes
 from mxir.ops.gemm.kernels import compile_spec
 from mxir.ops.gemm.operands import Operands
 from mxir.ops.gemm.plans import Plan
 from mxir.ops.gemm.problem import describe
 from mxir.ops.gemm.scheduling import specs_for
+from mxir.ops.gemm.tuning_file import GEMMS, Key
+from mxir.tuning.builds import Build, BuildOf
+from mxir.tuning.file import Section
 from mxir.tuning.search import Move
-from mxir.tuning.workers import Build
 
 
 class GemmSpace:
+    section: ClassVar[Section] = GEMMS
+
     def __init__(self, operands: Operands, target: Target, card: Card) -> None:
         self._operands, self._target, self._card = operands, target, card
         self._problem = describe(operands, target)
@@ -40,7 +43,7 @@ class GemmSpace:
 
     def builder(self, schedule: Schedule) -> Build:
         first = specs_for(self._operands, self._target, schedule)[0]
-        return partial(compile_spec, first, default_pipeline())
+        return BuildOf(compile_spec, first)
 
     def bound(self, demand: Demand) -> Bound:
         return demand.bound_for(self._sizes, self._target, self._card)
@@ -65,6 +68,16 @@ class GemmSpace:
     def _estimates(self, known: Demand, schedules: Iterable[Schedule]) -> Move:
         bits = self._problem.accumulator.bits
         return filter(None, (space.estimate(known, x, self._target, bits) for x in schedules))
+
+    def key(self) -> Key:
+        return Key.of(self._operands, self._problem)
+
+    def stopwatch(self, gpu: Gpu) -> Callable[[Schedule], float]:
+        return stopwatch(self._operands, self._target, gpu)
+
+    def wrong_elements(self, schedule: Schedule, device: Checker) -> int:
+        operands = with_memory(self._operands)
+        return check_on_random_data(operands, self._target, device, schedule)[1].wrong_elements
 
 
 def stopwatch(layouts: Operands, target: Target, gpu: Gpu) -> Callable[[Schedule], float]:
