@@ -16,13 +16,13 @@ from mxir.dialects.errors import Error
 from mxir.dialects.fields import Field
 from mxir.dialects.layouts.layout import is_power_of_two, log2
 from mxir.formats.format import Format
+from mxir.formats.nbits import MAX_BLOCK
 from mxir.formats.packing import Array
 from mxir.formats.parts import byte_rows, kept, typed
 from mxir.formats.quantised import Quantised
 from mxir.formats.table import FORMATS
 
 _ROWS = {"nf4": FORMATS["nf4"], "fp4": FORMATS["bnb_fp4"]}
-_MAX_BLOCK = 1 << 20
 
 
 class Nf4Tensor(Quantised):
@@ -122,7 +122,7 @@ def _chosen_format(block_size: int, table: str) -> Format:
 
 def _block_size(value: object) -> int:
     size = int(value) if isinstance(value, numbers.Integral) else 0
-    if not is_power_of_two(size) or not 2 <= size <= _MAX_BLOCK:
+    if not is_power_of_two(size) or not 2 <= size <= MAX_BLOCK:
         raise Error(f"a block's size must be a power of two from 2 to 2^20, not {value!r}")
     return size
 

@@ -15,9 +15,9 @@ from mxir.dialects.elements import element_named
 from mxir.dialects.fields import Field, Plane
 from mxir.dialects.layouts.layout import log2
 from mxir.dialects.types import ACCESS_BYTES
+from mxir.formats.bit_fields import read_field, write_field
 from mxir.formats.format import Format, Scales
 from mxir.formats.packing import Array, Interleaved, Planar
-from mxir.formats.records import read_field, write_field
 
 _CHUNK_BYTES = 1 << 20
 

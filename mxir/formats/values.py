@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from mxir.formats.bit_fields import read_field
 from mxir.formats.format import Format, Scales
 from mxir.formats.packing import Array, unpack
-from mxir.formats.records import read_field
 
 
 def values_of(
