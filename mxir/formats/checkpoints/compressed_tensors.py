@@ -106,7 +106,7 @@ def _read_packed(layer: Layer, weights: Settings) -> Quantised:
         packed = layer.read(_ZERO_POINT, "int32", (ceil_div(rows * bits, 32), scales.shape[1]))
         zero_points = unpack(integers.transposed_stream(packed), bits, rows).T
     codes, g_idx = words.view(np.uint8), _g_idx(layer, weights, k)
-    return integers.grouped(codes, scales, zero_points, g_idx, k=k, bits=bits, group=group)
+    return integers.grouped(layer, codes, scales, zero_points, g_idx, k=k, bits=bits, group=group)
 
 
 def _read_unpacked(layer: Layer, weights: Settings) -> Quantised:
@@ -121,7 +121,7 @@ def _read_unpacked(layer: Layer, weights: Settings) -> Quantised:
         zero_points = None if is_symmetric else _signed_zero_points(layer, weights, scales, 8)
         codes = layer.rearranged((rows, k), lambda: signed.view(np.uint8) ^ 0x80)
         g_idx = _g_idx(layer, weights, k)
-        return integers.grouped(codes, scales, zero_points, g_idx, k=k, bits=8, group=group)
+        return integers.grouped(layer, codes, scales, zero_points, g_idx, k=k, bits=8, group=group)
     if not is_symmetric or _G_IDX in layer.parts:
         raise Error("zero points and g_idx are supported only for integers in groups or rows")
     sharing: floats.Sharing = "tensor" if strategy == "tensor" else "row"

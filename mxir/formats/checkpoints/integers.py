@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
+from functools import partial
 
 import numpy as np
 
 from mxir.dialects.errors import Error
 from mxir.formats.checkpoints.layers import FLOATS, Layer, Scheme, ceil_div
 from mxir.formats.checkpoints.settings import Settings, matches
+from mxir.formats.groups import group_order, permuted_codes
 from mxir.formats.nbits import MAX_BLOCK, NBitsTensor
 from mxir.formats.packing import Array, pack, unpack
 
@@ -31,6 +33,7 @@ def group_count(k: int, group: int | None) -> int:
 
 
 def grouped(
+    layer: Layer,
     codes: Array,
     scales: Array,
     zero_points: Array | None,
@@ -65,10 +68,15 @@ def grouped(
         zero_points = np.ascontiguousarray(zero_points)
     if (spare := blocks * blob - codes.shape[1]) > 0:
         codes = np.pad(codes, ((0, 0), (0, spare)))
-    data = codes[:, : blocks * blob].reshape(len(codes), blocks, blob)
-    scales = np.ascontiguousarray(scales)
-    tensor = NBitsTensor(data, scales, zero_points, g_idx, k=k, bits=bits, block_size=block)
-    return tensor.sorted_by_group()
+    codes = codes[:, : blocks * blob]
+    order = None if g_idx is None else group_order(g_idx, block)
+    if order is not None:  # as `sorted_by_group` would, but an outline is spared the work
+        g_idx, codes = (
+            None,
+            layer.rearranged(codes.shape, partial(permuted_codes, codes, order, bits)),
+        )
+    data, scales = codes.reshape(len(codes), blocks, blob), np.ascontiguousarray(scales)
+    return NBitsTensor(data, scales, zero_points, g_idx, order, k=k, bits=bits, block_size=block)
 
 
 def _block_indices(g_idx: Array, group: int, block: int, blocks: int) -> Array:
@@ -107,7 +115,7 @@ def _read_gptq(layer: Layer, settings: Settings) -> NBitsTensor:
     is_symmetric = should_be_symmetric and (zero_points == 1 << bits - 1).all()
     codes = layer.rearranged((rows, 4 * len(words)), lambda: transposed_stream(words))
     given = None if is_symmetric else zero_points
-    return grouped(codes, scales.T, given, g_idx, k=k, bits=bits, group=group)
+    return grouped(layer, codes, scales.T, given, g_idx, k=k, bits=bits, group=group)
 
 
 def _doubt_about(zero_points: Array, bits: int, should_be_symmetric: bool) -> str | None:
@@ -140,7 +148,7 @@ def _read_awq(layer: Layer, settings: Settings) -> NBitsTensor:
     scales = layer.read(".scales", FLOATS, (group_count(k, group), rows))
     zero_points = _awq_columns(layer.read(".qzeros", "int32", (len(scales), rows // 8)))
     codes = layer.rearranged((rows, ceil_div(k, 2)), lambda: _awq_rows(words))
-    return grouped(codes, scales.T, zero_points.T, None, k=k, bits=4, group=group)
+    return grouped(layer, codes, scales.T, zero_points.T, None, k=k, bits=4, group=group)
 
 
 def _awq_columns(words: Array) -> Array:

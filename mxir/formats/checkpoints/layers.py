@@ -56,7 +56,7 @@ class Layer:
         shape = (rows,) if len(self.stored(part).shape) == 1 else (rows, 1)
         return self.read(part, types, shape).reshape(rows, 1)
 
-    def rearranged(self, shape: tuple[int, int], rearrange: Callable[[], Array]) -> Array:
+    def rearranged(self, shape: tuple[int, ...], rearrange: Callable[[], Array]) -> Array:
         """Bytes of codes that cannot be used in place."""
         return np.zeros(shape, np.uint8) if self.is_outline else rearrange()
 
