@@ -156,7 +156,10 @@ class Format:
 
     def __str__(self) -> str:
         details = self.order.label, f"narrowing to {self.narrowed}" if self.narrowed else ""
-        return ", ".join([f"{self.code} codes {self.blocks_text}", *filter(None, details)])
+        codes = f"{self.code} codes {self.blocks_text}"
+        if self.records:  # the type of their codes would say little
+            codes = f"{self.name.upper()} with a scale for each {self.block}"
+        return ", ".join([codes, *filter(None, details)])
 
 
 def _times_ratio(size: Size, numerator: int, denominator: int) -> Size:

@@ -11,7 +11,7 @@ from mxir.dialects.elements import E2M1, E4M3, Element
 from mxir.dialects.errors import Error
 from mxir.formats.format import Format
 from mxir.formats.packing import Array
-from mxir.formats.parts import codes_and_scales, in_own_types, kept, typed
+from mxir.formats.parts import codes_and_scales, in_own_types, kept, number_as_array, typed
 from mxir.formats.quantised import Quantised
 from mxir.formats.rounding import codes_by_blocks, largest_value, require_fixed_blocks, spacing
 from mxir.formats.table import FORMATS
@@ -35,8 +35,7 @@ class Nvfp4Tensor(Quantised):
 
     def __init__(self, data: Any, scales: Any, global_scale: Any, k: int | None = None) -> None:
         format_, codes, block_scales, k = codes_and_scales(_ROW, data, scales, k)
-        if isinstance(global_scale, int | float | np.floating):
-            global_scale = np.array([global_scale], np.float32)
+        global_scale = number_as_array("global_scale", global_scale, (1,))
         given, shape = typed("global_scale", global_scale, "float32"), (*codes.shape[:-1], 1)
         try:
             by_rows = np.broadcast_to(given, shape, subok=True)

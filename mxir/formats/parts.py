@@ -37,6 +37,17 @@ def typed(name: str, value: Any, *dtypes: str) -> Array:
     return plain(value)
 
 
+def number_as_array(name: str, value: Any, shape: tuple[int, ...] = ()) -> Any:
+    """A real number becomes float32. Anything else stays what it is."""
+    if not isinstance(value, numbers.Real):
+        return value
+    try:
+        with np.errstate(over="raise"):
+            return np.full(shape, float(value), np.float32)
+    except (FloatingPointError, OverflowError):
+        raise Error(f"{name} is too large for float32") from None
+
+
 def kept(given: Any, array: Array) -> Any:
     """What an attribute shows: another library's array stays its own."""
     return array if isinstance(given, np.ndarray) else given

@@ -16,7 +16,7 @@ from mxir.dialects.layouts.layout import is_power_of_two
 from mxir.formats.format import Format, Scales
 from mxir.formats.nbits import MAX_BLOCK
 from mxir.formats.packing import Array
-from mxir.formats.parts import kept, typed
+from mxir.formats.parts import kept, number_as_array, typed
 from mxir.formats.quantised import Quantised
 from mxir.formats.rounding import scaled_codes
 from mxir.formats.table import SCALED_FORMATS
@@ -47,8 +47,7 @@ class ScaledTensor(Quantised):
             raise Error(f"codes must have rows, but have the shape {data.shape}")
         if isinstance(scales, np.generic) and scales.dtype.name in _SCALE_TYPES:
             scales = np.array(scales)
-        elif isinstance(scales, numbers.Real):
-            scales = np.array(scales, np.float32)
+        scales = number_as_array("scales", scales)
         given = typed("scales", scales, *_SCALE_TYPES)
         self.block, (*batch, rows, self.k) = checked_block(block), data.shape
         format_ = scaled_format(SCALED_FORMATS[data.dtype.name], self.block)

@@ -104,7 +104,7 @@ def test_refusals(rng):
             w.data, w.scales, np.ones(4, "f4")
         ),
         "global_scale must be an array of float32": lambda: mxir.Nvfp4Tensor(w.data, w.scales, "1"),
-        "an Nvfp4Tensor can only be multiplied with an array": lambda: mxir.gemm(w, w.T),
+        "Nvfp4Tensor can only be multiplied with an array": lambda: mxir.gemm(w, w.T),
         "has blocks of 16": lambda: mxir.quantize(np.ones((2, 32)), "nvfp4", block_size=32),
         "must be finite": lambda: mxir.quantize(np.array([[1, np.nan]]), "nvfp4"),
         "range of float32": lambda: mxir.quantize(np.array([[1, -1e39]]), "nvfp4"),

@@ -234,6 +234,7 @@ def test_refusals(rng):
         r"the shape \(2, 2\) for blocks of \(4, 32\)": lambda: mxir.ScaledTensor(
             w.codes, 1.0, (4, 32)
         ),
+        "scales is too large for float32": lambda: mxir.ScaledTensor(w.codes, 1e39),
         "block must be two powers of two": lambda: mxir.ScaledTensor(w.codes, w.scales, 128),
         "pass its .T": lambda: mxir.gemm(w.T.dequantize(), w),
         "the result must be one of float16": lambda: mxir.gemm(w, w.T, out_dtype="i32"),

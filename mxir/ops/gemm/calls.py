@@ -88,6 +88,9 @@ class Kind:
             return self.types.get(name)
         traits = dict(self.formats[name])
         code, block = element_named(traits.pop("code")), traits.pop("block")
+        if "name" in traits:
+            text = f"{traits['name'].upper()} with a scale for each {block}"
+            return ", ".join(filter(None, (text, traits["order"])))
         rows = traits.pop("block_rows", None)
         blocks = f"in blocks of {f'{rows}x' if rows else ''}{block}" if block else "scaled by row"
         words = (

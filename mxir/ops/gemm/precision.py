@@ -122,7 +122,7 @@ def _quantised_family(formats: list[Format], plain: dict[str, DType]) -> _Family
     others = [x for x in formats if not x.has_mx_scales and not x.is_scaled]
     if others and not plain:
         kind = others[0].tensor.partition(":")[2]
-        raise Error(f"an {kind} can only be multiplied with an array of floats")
+        raise Error(f"{kind} can only be multiplied with an array of floats")
     bytes_ = () if others else (*_FP8, "int8") if formats[0].is_scaled else _FP8[:2]
     for name, dtype in plain.items():
         _require(f"beside a quantised operand, {name}", dtype, (*_REAL_RESULTS[:3], *bytes_))
