@@ -73,15 +73,17 @@ def _best(gpus: Iterable[Gpu], target: str | None) -> Gpu | None:
     return min(fitting, key=lambda gpu: gpu.index != gpu.runtime.current(), default=None)
 
 
-def gpu_named(device: object, target: str | None = None) -> Gpu:
-    """From "hip", which is as `find_gpu` chooses, or from "hip:1"."""
+def gpu_named(
+    device: object, target: str | None = None, others: str = "'sim' or an mxir.Simulator"
+) -> Gpu:
+    """From "hip", which is as `find_gpu` chooses, or from "hip:1". The caller takes `others`."""
     if isinstance(device, Gpu):
         return device
     names = finding.RUNTIMES.values()
     found = isinstance(device, str) and re.fullmatch(r"(\w+)(?::([0-9]{1,9}))?", device)
     if not found or found[1] not in names:
-        known = ", ".join(f"'{name}'" for name in (*names, "sim"))
-        raise Error(f"unknown device {device!r}; use {known} or an mxir.Simulator")
+        known = ", ".join(f"'{name}'" for name in names)
+        raise Error(f"unknown device {device!r}; use {known}, {others}")
     if found[2]:
         return finding.gpu_numbered(found[1], int(found[2]))
     gpus = finding.gpus_of(found[1])

@@ -29,7 +29,8 @@ class GpuArray(OwnArray):
         if not is_plain or not np.can_cast(values.dtype, np.complex128):
             raise Error(f"expected an array of numbers, found {type(array).__name__}")
         require_aligned("the array", values)
-        self._memory, self._stream = copies.upload(gpu_named(device), on_host(values, stream)), 0
+        gpu = gpu_named(device, others="or a numbered GPU such as 'hip:1'")
+        self._memory, self._stream = copies.upload(gpu, on_host(values, stream)), 0
 
     @classmethod
     def _allocate(

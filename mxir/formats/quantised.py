@@ -92,9 +92,9 @@ class Quantised:
         """The same tensor with its arrays copied to a GPU, or with "cpu" as NumPy's."""
         from mxir.devices.gpu_array import GpuArray
 
-        if device == "cpu":
+        if str(device) == "cpu":
             return self._converted(lambda part: on_host(as_numpy(part)))
-        return self._converted(lambda part: GpuArray(part, device))
+        return self._converted(lambda part: GpuArray(_aligned(part), device))
 
     def _converted(self: AnyQuantised, convert: Callable[[Any], Any]) -> AnyQuantised:
         parts = (None if x is None else convert(x) for x in self._parts().values())
@@ -135,8 +135,18 @@ class Quantised:
             setattr(twin, name, getattr(self, name))
         return twin
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Not its views of the parts, each of which would come back as a dense copy."""
+        arguments = [*self._parts().values()], self._k, self._options()
+        return {"arguments": arguments, "order": self._format.order, "T": self._is_transposed}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        if "arguments" in state:
+            parts, k, options = state["arguments"]
+            twin = self._build(parts, k, options)._with_parts(parts, state["order"])
+            vars(self).update(vars(twin), _is_transposed=state["T"])
+            return
+        vars(self).update(state)  # version 0.1 pickled every attribute
         if "name" not in vars(self._format):
             self._format = _upgraded(**vars(self._format))
 
@@ -155,6 +165,12 @@ class Quantised:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._format.code}, shape {self.shape}>"
+
+
+def _aligned(part: Any) -> Any:
+    """A copy on a GPU keeps the alignment of its source, and a file may give a part very little."""
+    is_dense = type(part) is np.ndarray and part.flags.forc
+    return part.copy("K") if is_dense and address_of(part) % ACCESS_BYTES else part
 
 
 def _upgraded(code: Element, block: int, is_interleaved: bool, **choices: Any) -> Format:

@@ -319,8 +319,7 @@ def test_quantised_parts_on_the_gpu(hip, rng, a):
         d = mxir.gemm(x, w.T, out_dtype="f32")
         assert "hipMemcpyAsync" not in hip.calls[since:]
         assert relative_error(d.numpy(), exact(a) @ values.T) < 1e-3
-    with pytest.raises(mxir.Error, match="cannot be pickled or copied"):
-        copy.deepcopy(mx.to("hip"))
+    assert np.array_equal(copy.deepcopy(mx.to("hip")).dequantize(), mx.dequantize())
     with pytest.raises(mxir.Error, match="the blocks in each row of data must be contiguous"):
         mxir.NBitsTensor(hip.array(nbits.data[:, ::-1]), nbits.scales, k=40)
     with pytest.raises(mxir.Error, match=r"g_idx\[0\] is 2"):
