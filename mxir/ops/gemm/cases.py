@@ -7,7 +7,7 @@ that the checked tiles read get memory.
 from __future__ import annotations
 
 import mmap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -77,19 +77,24 @@ def check_on_random_data(
     def fill(windows: Sequence[Window]) -> None:
         parts = list(_parts_read(operands, windows))
         _fill([part for _, part in parts])
-        for name, part in parts:
-            side, _, suffix = name.partition(".")
-            if format_ := operands.formats.get(side):
-                _moderate_scales(format_, suffix or "codes", part.T if side == "b" else part)
-        for name, groups in operands.extras.items():
-            if name.endswith(".g_idx"):  # it is one vector, repeated
-                blocks = operands.extras[f"{name[0]}.scales"].shape[-1 if name[0] == "a" else -2]
-                groups[tuple(slice(None if step else 1) for step in groups.strides)] %= blocks
-            elif name.endswith(".permutation"):
-                order = np.random.default_rng(0).permutation(operands.k)
-                groups[...] = order if name[0] == "a" else order[:, None]
+        make_valid(operands, parts)
 
     return run_and_check(operands, target, device, schedule, SHORT_RUN_LIMIT, fill)
+
+
+def make_valid(operands: Operands, parts: Iterable[tuple[str, Array]]) -> None:
+    """Put right what random bytes cannot be: the scales within these parts, and all indices."""
+    for name, part in parts:
+        side, _, suffix = name.partition(".")
+        if format_ := operands.formats.get(side):
+            _moderate_scales(format_, suffix or "codes", part.mT if side == "b" else part)
+    for name, groups in operands.extras.items():
+        if name.endswith(".g_idx"):  # it is one vector, repeated
+            blocks = operands.extras[f"{name[0]}.scales"].shape[-1 if name[0] == "a" else -2]
+            groups[tuple(slice(None if step else 1) for step in groups.strides)] %= blocks
+        elif name.endswith(".permutation"):
+            order = np.random.default_rng(0).permutation(operands.k)
+            groups[...] = order if name[0] == "a" else order[:, None]
 
 
 def _moderate_scales(format_: Format, part: str, rows: Array) -> None:
@@ -98,9 +103,9 @@ def _moderate_scales(format_: Format, part: str, rows: Array) -> None:
         if level.part == part and level.field:
             first, step = level.field.planes[0].offset // 8, level.field.record
             if level.element == F16:  # its sign and fraction stay, and its exponent is -10
-                rows[:, first + 1 :: step] = rows[:, first + 1 :: step] & 0x83 | 5 << 2
+                rows[..., first + 1 :: step] = rows[..., first + 1 :: step] & 0x83 | 5 << 2
             elif level.is_exponent:
-                rows[:, first::step] = level.zero_point - 1 - rows[:, first::step] % 4
+                rows[..., first::step] = level.zero_point - 1 - rows[..., first::step] % 4
 
 
 def _parts_read(operands: Operands, windows: Sequence[Window]) -> Iterator[tuple[str, Array]]:

@@ -140,6 +140,11 @@ class Plan:
         return self._kernels
 
     @property
+    def product(self) -> Kernel:
+        """The kernel that multiplies. Not public."""
+        return self._kernels[0]
+
+    @property
     def schedule(self) -> Schedule:
         return self._schedule
 
