@@ -79,6 +79,20 @@ irdl.dialect @mx {
     %array = irdl.base "!builtin.memref"
     irdl.operands(value: %value, array: %array)
   }
+  irdl.operation @write_groups {
+    %value = irdl.base "!builtin.tensor"
+    %array = irdl.base "!builtin.memref"
+    %ends = irdl.base "!builtin.memref"
+    %i1 = irdl.is i1
+    irdl.operands(value: %value, array: %array, ends: %ends, clears: %i1)
+  }
+  irdl.operation @write_chosen {
+    %value = irdl.base "!builtin.tensor"
+    %array = irdl.base "!builtin.memref"
+    %choices = irdl.base "!builtin.memref"
+    %weights = irdl.base "!builtin.memref"
+    irdl.operands(value: %value, array: %array, choices: %choices, weights: optional %weights)
+  }
 
   // Both levels.
 
@@ -224,8 +238,9 @@ irdl.dialect @mx {
   irdl.operation @lds_copy {
     %buffer = irdl.base "!builtin.memref"
     %array = irdl.base "!builtin.memref"
+    %rows = irdl.any
     %index = irdl.is index
-    irdl.operands(buffer: %buffer, array: %array, origin: variadic %index)
+    irdl.operands(buffer: %buffer, array: %array, first: %rows, origin: variadic %index)
   }
   irdl.operation @lds_wait {
   }

@@ -44,7 +44,8 @@ NAME = "mx.name"
 
 DOTS = ("mx.dot", "mx.scaled_dot", "mx.partial_dot")
 LDS_ACCESSES = ("mx.lds_load", "mx.lds_store", "mx.lds_copy")
-GRAPH_OPS = ("mx.read", "mx.matmul", "mx.unpack", "mx.take", "mx.repeat", "mx.write")
+WRITES = ("mx.write", "mx.write_groups", "mx.write_chosen")
+GRAPH_OPS = ("mx.read", "mx.matmul", "mx.unpack", "mx.take", "mx.repeat", *WRITES)
 LOADS = ("mx.load", "mx.gather", "memref.load")
 STORES = ("mx.store", "mx.scatter", "memref.store", "memref.atomic_rmw")
 VIEWS = ("memref.subview", "memref.transpose", "memref.cast")
@@ -406,6 +407,12 @@ def reduce(tile: ir.Value, axis: int, kind: str) -> ir.Value:
     source = tile_type(tile.type)
     result = replace(source, shape=(*source.shape[:axis], 1, *source.shape[axis + 1 :]))
     return emit("mx.reduce", [tile], to_type(result), axis=axis, kind=kind)
+
+
+def extract(tile: ir.Value) -> Expr:
+    """The only element of a tile."""
+    type_ = ir.ShapedType(tile.type)
+    return Expr(emit("tensor.extract", [tile, *[index(0)] * type_.rank], type_.element_type))
 
 
 def lds_alloc(buffer: LdsType, slots: int = 1) -> ir.Value:

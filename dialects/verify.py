@@ -7,6 +7,7 @@ from mlir import ir
 from mxir.dialects import (  # noqa: F401 (they add rules)
     ops,
     verify_dots,
+    verify_groups,
     verify_memory,
     verify_quantised,
 )

@@ -51,6 +51,12 @@ def _at_origin(op: ir.Operation) -> None:
     value, memref, *origin = _tile_and_operands(op)
     tile = lds_type(value.type) if op.name == "mx.lds_copy" else tile_type(value.type)
     rank = len(shape_of(memref.type))
+    if op.name == "mx.lds_copy" and is_tensor(origin[0].type):
+        rows = tile_type(origin[0].type)
+        if len(tile.shape) != 2 or (rows.element, rows.shape) != (I32, (tile.shape[0], 1)):
+            raise Error("needs a buffer of rank 2, and an i32 for each of its rows, as mx.gather")
+    elif op.name == "mx.lds_copy" and origin[0].type != to_type("index"):
+        raise Error(f"needs an index, or a tile of rows, not {origin[0].type}")
     if len(origin) != rank:
         raise Error(f"needs {rank} indices, one for each axis, but has {len(origin)}")
     if len(tile.shape) > rank:

@@ -12,6 +12,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of
+from mxir.dialects.elements import I32
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
 from mxir.dialects.layouts.layout import log2
@@ -20,8 +21,9 @@ from mxir.lowering.lanes.arrays import Array, all_of
 from mxir.lowering.lanes.converter import Converter, lowers
 from mxir.lowering.lanes.emitter import emitter
 from mxir.lowering.lanes.lds import Buffer
+from mxir.lowering.lanes.registers import Registers
 from mxir.lowering.lanes.transports import Place, transport_for
-from mxir.lowering.transforms.pipelining.copies import obstacle_to_copy
+from mxir.lowering.transforms.pipelining.copies import copied_rows, obstacle_to_copy
 
 # Without descriptors a mask costs work in every iteration, so in a large tile the lanes past the
 # end read its first row instead. In a small one they could be most, and would queue for that row.
@@ -30,13 +32,25 @@ _MOST_MASKED_ROWS = 128
 
 @lowers("mx.lds_copy")
 def _copy(
-    converter: Converter, op: ir.Operation, buffer: Buffer, array: Array, *origin: ir.Value
+    converter: Converter,
+    op: ir.Operation,
+    buffer: Buffer,
+    array: Array,
+    first: Registers | ir.Value,
+    *others: ir.Value,
 ) -> None:
     type_, target, edges = buffer.type, converter.target, ops.edges_of(op)
     reason = obstacle_to_copy(array.type, op.operands[2:], edges, type_, converter.waves, target)
     if reason:
         raise Error(reason)
-    array, indices = array.around_tile([Expr(index) for index in origin], type_.shape)
+    if isinstance(first, Registers):
+        encoding = copied_rows(type_, converter.waves, target)
+        if first.layout != encoding.layout(first.layout.shape, I32):
+            raise Error(f"needs its rows in the encoding {encoding}")
+        column, *batch = map(Expr, others)
+        indices, edges = [*batch, Expr.of(I32, 0), column], ("zero", edges[1])
+    else:
+        array, indices = array.around_tile([Expr(x) for x in (first, *others)], type_.shape)
     source = transport_for(target, array, indices, edges)
     source.state_promises(type_.shape)
     piece = ACCESS_BITS // type_.element.bits
@@ -45,6 +59,10 @@ def _copy(
 
     def place(position: int) -> Place:
         at = list(map(Expr.__xor__, lane, type_.coordinate(position)))
+        if isinstance(first, Registers):
+            row = Expr(first.scalar(first.layout.register_at[type_.coordinate(position)[0], 0]))
+            distance = array.bytes_of(source.elements_to([row, at[1]]))
+            return Place(distance, row.below(source.sizes[0]))
         room = source.room_at_any_edges(at)
         masks = {x: at[x] < source.sizes[x] - source.origin[x] for x in source.masked}
         for axis in [

@@ -19,6 +19,8 @@ _COMMON_BLOCK = 32  # of codes that share a scale
 
 def is_column_major(array: ArrayType) -> bool | None:
     """`None` if the type does not say. A constant stride is a short one."""
+    if len(array.strides) < 2:  # a vector counts as one row
+        return False
     rows, columns = (abs(stride) if stride else math.inf for stride in array.strides[-2:])
     return None if rows == columns else rows < columns
 

@@ -19,9 +19,9 @@ from typing import NamedTuple
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import attribute_of, lds_type, tile_type
+from mxir.dialects.attributes import attribute_of, is_tensor, lds_type, tile_type
 from mxir.dialects.hardware.targets import Target
-from mxir.dialects.layouts.encodings import wave_count
+from mxir.dialects.layouts.encodings import Blocked, wave_count
 from mxir.dialects.remarks import remark
 from mxir.dialects.support.bindings import at, children, erase, producer, users, walk
 from mxir.dialects.types import ACCESS_BITS, ArrayType, LdsType
@@ -47,7 +47,7 @@ class _Transfer(NamedTuple):
         if store.name != "mx.lds_store":
             return None
         tile, buffer = store.operands
-        load, slot = producer(tile, "mx.load"), producer(buffer, "mx.lds_slot")
+        load, slot = producer(tile, "mx.load", "mx.gather"), producer(buffer, "mx.lds_slot")
         if not load or not slot or load.block != store.block or not attribute_of(slot, "ahead"):
             return None
         is_whole = tile_type(tile.type).shape == lds_type(buffer.type).shape
@@ -71,21 +71,36 @@ class _Transfer(NamedTuple):
     def ahead(self) -> int:
         return attribute_of(self.slot, "ahead")
 
+    @property
+    def waves(self) -> int:
+        encoding = tile_type(self.load.result.type).encoding
+        assert encoding is not None
+        return wave_count(encoding)
+
     def obstacle(self, target: Target) -> str | None:
         if ops.masks_of(self.load):
             return "takes no mask"
         array, *origin = self.load.operands
-        waves = wave_count(tile_type(self.load.result.type).encoding)
         edges, buffer = ops.edges_of(self.load), lds_type(self.ring.type)
-        return obstacle_to_copy(viewed_type(array), origin, edges, buffer, waves, target)
+        return obstacle_to_copy(viewed_type(array), origin, edges, buffer, self.waves, target)
 
-    def copy_after(self, op: ir.Operation) -> None:
+    def copy_after(self, op: ir.Operation, target: Target) -> None:
         array, *origin = self.load.operands
+        if self.load.name == "mx.gather":
+            encoding = copied_rows(lds_type(self.ring.type), self.waves, target)
+            with _right_after(origin[0]), at(self.load):  # so that it stays outside the loop
+                origin[0] = ops.convert_layout(origin[0], encoding)
         with ir.InsertionPoint.after(op), at(self.load):
             copy = ops.lds_copy(array, origin, self.slot.result, ops.edges_of(self.load))
         self.slot.move_before(copy)
         erase(self.store)
         erase(self.load)
+
+
+def _right_after(value: ir.Value) -> ir.InsertionPoint:
+    if op := producer(value):
+        return ir.InsertionPoint.after(op)
+    return ir.InsertionPoint.at_block_begin(ir.BlockArgument(value).owner)
 
 
 def copy_to_lds(function: ir.Operation, target: Target) -> None:
@@ -133,13 +148,13 @@ def _start_copies(analysis: LoopAnalysis, transfers: list[_Transfer], target: Ta
     with ir.InsertionPoint.after(loop):
         ops.lds_wait()
     for transfer in _in_prologue(analysis, transfers, lead, target):
-        transfer.copy_after(transfer.load)
+        transfer.copy_after(transfer.load, target)
 
     for transfer in reversed(transfers):
         if lead > 1 and last_read and transfer.load.is_before_in_block(last_read):
-            transfer.copy_after(last_read)
+            transfer.copy_after(last_read, target)
         else:
-            transfer.copy_after(transfer.load)
+            transfer.copy_after(transfer.load, target)
 
 
 def _in_prologue(
@@ -174,6 +189,14 @@ def _only_fills(op: ir.Operation) -> bool:
     return op.name in (*LOADS, "mx.lds_slot", "mx.lds_store") or is_pure(op)
 
 
+def copied_rows(buffer: LdsType, waves: int, target: Target) -> Blocked:
+    """The encoding in which each lane has the numbers of the rows that it copies pieces of."""
+    pieces = buffer.shape[1] * buffer.element.bits // ACCESS_BITS
+    lanes = min(pieces, target.wave_size)
+    across = min(pieces // lanes, waves)
+    return Blocked((1, 1), (target.wave_size // lanes, lanes), (waves // across, across), (1, 0))
+
+
 def obstacle_to_copy(
     array: ArrayType,
     origin: Sequence[ir.Value],
@@ -182,11 +205,18 @@ def obstacle_to_copy(
     waves: int,
     target: Target,
 ) -> str | None:
-    """Why the chip cannot copy such a tile in whole pieces of 16 bytes, if it cannot."""
+    """Why the chip cannot copy such a tile in whole pieces of 16 bytes, if it cannot.
+
+    `origin` is that of an `mx.load`, or the indices of an `mx.gather`.
+    """
     shared, bits = buffer.encoding, buffer.element.bits
     axis, piece = shared.order[0] - len(buffer.shape), ACCESS_BITS // bits
     if not target.copies_to_lds:
         return f"cannot run on {target.name}, which has no loads that go straight to LDS"
+    if is_tensor(origin[0].type):
+        if is_tensor(origin[1].type) or axis != -1 or not array.is_compact:
+            return "gathers only whole rows, of a compact array into the rows of its buffer"
+        origin, edges = origin[:2], ("any", edges[1])  # a row that is outside gives zeros anyway
     if len(buffer.shape) != 2 or bits == 6 or "zero" in edges or "none" not in edges:
         return 'needs a buffer of rank 2 without 6-bit elements, a "none" edge and no "zero" edge'
     is_compact = array.has_compact_tiles(buffer.shape)
