@@ -2,8 +2,8 @@
 
     model = mxir.transformers.from_pretrained("SmolLM2-135M-Q4_K_M.gguf", device_map="cuda")
 
-Importing this also registers the quantisation method "mxir", with which such a model is saved.
-docs/checkpoints.md has the rules.
+Importing this also registers the quantisation method "mxir", with which such a model is saved,
+and the attention implementation "mxir". docs/checkpoints.md has the rules.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ if _missing := [name for name in ("torch", "transformers") if not find_spec(name
         f"pip install {' '.join(_missing)}"
     )
 
+from mxir.frontends.transformers import attention as _attention  # noqa: F401 (it registers itself)
 from mxir.frontends.transformers.loading import from_pretrained
 
 __all__ = ["from_pretrained"]

@@ -6,6 +6,8 @@ examples:
   mxir bench --quick
   mxir bench --layers 5120x5120,27648x5120 --weights int4 --block-size 64 --repack -m 1,8
   mxir bench --all-formats
+  mxir bench --attention
+  mxir bench --model
   mxir bench gemms.log -o gemms.md
   mxir bench --target gfx1151 --save suite; mxir bench --from suite
 """
@@ -27,7 +29,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import DEFAULT_TARGET, TARGETS, target_named
 from mxir.dialects.types import MAX_SIZE
 from mxir.exports.manifest import earlier_files
-from mxir.ops.gemm.cases import RefusalError
+from mxir.ops.gemm.cases import Case, RefusalError
 from mxir.ops.gemm.precision import dtype_named, short_name
 from mxir.tools.console import add_toolchain_options, count, output_file, progress
 from mxir.tools.problems import PROBLEM_OPTIONS, add_problem_arguments, read_problems
@@ -37,7 +39,7 @@ if TYPE_CHECKING:
     from mxir.bench.problem import Entry
 
 _LAYER = re.compile(r"([0-9]{1,10})[x×]([0-9]{1,10})", re.I)  # noqa: RUF001
-_OF_LAYERS = ("layers", "quick", "all_formats")
+_OF_LAYERS = ("layers", "quick", "all_formats", "model")
 _WITH_LAYERS = ("m", "type", *WEIGHTS_OPTIONS)
 
 
@@ -47,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--layers", type=_layers, metavar="NxK,...", help="a model's sizes, in place of Llama's")
     add("--quick", action="store_true", help="fewer layers, formats and batch sizes")
     add("--all-formats", action="store_true", help="every format of weights, on one layer")
+    add("--model", action="store_true", help="Llama 3 8B with int4 weights; it needs PyTorch")
     add("--only", type=_pattern, metavar="REGEX", help="problems, such as 'int4.* M=(1|16)$'")
     add("--no-torch", action="store_true", help="do not time PyTorch's kernels")
     add("--target", metavar="CHIP", help=f"(default: the GPU's, else {DEFAULT_TARGET})")
@@ -148,8 +151,24 @@ def _save(arguments: argparse.Namespace, folder: Path) -> None:
 
     target, jobs = target_named(arguments.target), arguments.jobs or len(os.sched_getaffinity(0))
     has_sizes = arguments.problem or arguments.n is not None or arguments.k is not None
-    entries = _of_problems(arguments) if has_sizes else _of_layers(arguments)
+    if has_sizes:
+        entries = _of_problems(arguments)
+    else:
+        is_named = arguments.attention or arguments.model
+        entries = _of_named_suites(arguments) if is_named else _of_layers(arguments)
     write_bundle(folder, _chosen(entries, arguments.only), target, jobs, progress)
+
+
+def _of_named_suites(arguments: argparse.Namespace) -> list[Entry]:
+    from mxir.bench import suites
+    from mxir.bench.problem import Entry
+
+    suite = "--model" if arguments.model else "--attention"
+    for name in (*_OF_LAYERS, *PROBLEM_OPTIONS):
+        if getattr(arguments, name) and name not in ("attention", "model"):
+            arguments.usage_error(f"{flag_of(name)} does not go with the suite of {suite}")
+    problems = [*suites.ATTENTION * arguments.attention, *suites.MODEL * arguments.model]
+    return [Entry(problem) for problem in problems]
 
 
 def _of_layers(arguments: argparse.Namespace) -> list[Entry]:
@@ -190,6 +209,7 @@ def _of_layers(arguments: argparse.Namespace) -> list[Entry]:
 
 
 def _of_problems(arguments: argparse.Namespace) -> list[Entry]:
+    from mxir.bench.attention import Attention
     from mxir.bench.gemm import Gemm
     from mxir.bench.problem import Entry
 
@@ -203,7 +223,8 @@ def _of_problems(arguments: argparse.Namespace) -> list[Entry]:
     entries = []
     for case in read_problems(arguments):
         try:
-            entries.append(Entry(Gemm.of(case.operands)))
+            is_gemm = isinstance(case, Case)
+            entries.append(Entry(Gemm.of(case.operands) if is_gemm else Attention.of(case.stated)))
         except RefusalError as error:
             progress(f"skipped {case.label}: {error}")
     return entries

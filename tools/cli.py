@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from mxir.tools.process import exit_status
 
 # Each module has a docstring for its help, `add_arguments(parser)` and `run(arguments) -> status`.
-_COMMANDS = ("bench", "export", "gemm", "graph", "layout", "onnx", "replay", "tune")
+_COMMANDS = ("attention", "bench", "export", "gemm", "graph", "layout", "onnx", "replay", "tune")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -8,6 +8,7 @@ examples:
   mxir export model-Q4_K_M.gguf --target gfx11-generic,gfx12-generic -o kernels
   mxir export model_q4.onnx --narrow --name model -o kernels
   mxir export gemms.log matmul.json --target gfx942 -o kernels
+  mxir export --attention 1 32/8 4096 4096 128 --causal -o kernels
   mxir export softmax.mlir -o kernels
 """
 
@@ -119,7 +120,10 @@ def _sizes(boxes: list[dict[str, Any]]) -> str:
     def extent(low: int, high: int) -> str:
         return str(low) if low == high else f"({low}..{'' if high == MAX_SIZE else high})"
 
-    shown = ([x for name, x in box.items() if name != "batch"] for box in boxes[:_BOXES_LISTED])
-    listed = ["x".join(extent(*bounds) for bounds in box) for box in shown]
+    def text(box: dict[str, Any]) -> str:
+        batch, *others = (extent(*bounds) for bounds in box.values())
+        return "x".join(others) + f" in a batch of {batch}" * (box["batch"][0] < box["batch"][1])
+
+    listed = list(map(text, boxes[:_BOXES_LISTED]))
     rest = len(boxes) - _BOXES_LISTED
     return ", ".join(listed) + f" and {rest} more" * (rest > 0) if boxes else "any other layout"

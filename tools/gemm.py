@@ -14,8 +14,6 @@ import dataclasses
 import json
 import math
 import os
-import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +24,6 @@ from mxir.devices.gpu.gpu import Gpu
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.lowering.gemm.schedule import Schedule
-from mxir.lowering.pipeline import default_pipeline
 from mxir.ops.gemm.checking import (
     FULL_RUN_LIMIT,
     Checker,
@@ -41,7 +38,6 @@ from mxir.ops.gemm.operands import Array, Operands, gather_operands
 from mxir.ops.gemm.plans import Plan
 from mxir.ops.gemm.precision import dtype_named, short_name
 from mxir.ops.gemm.scheduling import specs_for
-from mxir.ops.gemm.specs import KernelSpec
 from mxir.tools.console import (
     add_device_options,
     add_toolchain_options,
@@ -50,6 +46,7 @@ from mxir.tools.console import (
     output_file,
     progress,
 )
+from mxir.tools.kernels import add_kernel_options, emit, kernel_lines, stated_schedule
 from mxir.tools.sizes import (
     add_type_options,
     stated_activations,
@@ -57,15 +54,6 @@ from mxir.tools.sizes import (
     stated_sizes,
     stated_weights,
 )
-
-_STAGES: dict[str, Callable[[KernelSpec], str | bytes]] = {
-    "mlir": spec_text,
-    "tile": lambda spec: default_pipeline()[:"convert-mx-to-rocdl"].run(spec_text(spec)),
-    "rocdl": lambda spec: default_pipeline()[:"convert-scf-to-cf"].run(spec_text(spec)),
-    "llvm": lambda spec: compile_spec(spec, default_pipeline()).llvm_ir,
-    "asm": lambda spec: compile_spec(spec, default_pipeline()).asm,
-    "hsaco": lambda spec: compile_spec(spec, default_pipeline()).hsaco,
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,22 +68,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"-{size}", type=int, help=f"{size.upper()}, in place of the positional form")
     add_type_options(add)
     add_device_options(parser)
-    add("--schedule", metavar="FIELDS", help="such as tile=128x128x32,waves=2x2")
-    add("--emit", choices=list(_STAGES), help="write this stage instead of running")
-    add(
-        "--kernel",
-        type=int,
-        default=0,
-        metavar="N",
-        help="which kernel to emit where a split makes two",
-    )
+    add_kernel_options(parser, "tile=128x128x32,waves=2x2")
     add("-o", "--output", metavar="FILE", help="for the stage, or for the result as .npy")
     add("--seed", type=int, default=0, help="of the random data")
     add_toolchain_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    (device, target), schedule = chosen_device(arguments), _schedule(arguments.schedule)
+    (device, target), schedule = chosen_device(arguments), stated_schedule(arguments, Schedule)
     sizes, arguments.target = stated_sizes(arguments, arguments.m), target.name
     if arguments.output == "-" and not arguments.emit:
         arguments.usage_error("the result needs a file; standard output takes the report")
@@ -107,7 +87,7 @@ def run(arguments: argparse.Namespace) -> int:
     planned = operands_for(a, b, allocate=False)
     specs = specs_for(planned, target, schedule)
     if arguments.emit:
-        return _emit(specs, arguments)
+        return emit(specs, spec_text, compile_spec, arguments, "K is")
 
     if sizes:
         a, b = _random_like(a, b, arguments, target)
@@ -150,34 +130,6 @@ def _random_like(a: Any, b: Any, arguments: argparse.Namespace, target: Target) 
 
     a, b = random(a, activations, m), random(b, weights, n)
     return a, b.T if weights else b
-
-
-def _schedule(text: str | None) -> Schedule | None:
-    if text is None:
-        return None
-    fields: dict[str, Any] = {}
-    for entry in text.split(","):
-        found = re.fullmatch(r"\s*(\w+)[= ]([0-9]{1,9}(?:x[0-9]{1,9})*)\s*", entry)
-        if not found:
-            raise Error(
-                f"cannot read '{entry}' in --schedule; write it as in tile=128x128x32,waves=2x2"
-            )
-        numbers = [int(number) for number in found[2].split("x")]
-        fields[found[1]] = numbers if len(numbers) > 1 else numbers[0]
-    return Schedule.from_fields(fields)
-
-
-def _emit(specs: list[KernelSpec], arguments: argparse.Namespace) -> int:
-    if not 0 <= arguments.kernel < len(specs):
-        raise Error(f"there is no kernel {arguments.kernel}; the problem has {len(specs)}")
-    if len(specs) > 1:
-        progress(f"K is split, so there are two kernels; this is --kernel {arguments.kernel}")
-    stage = _STAGES[arguments.emit](specs[arguments.kernel])
-    with output_file(arguments.output) as file:
-        if isinstance(stage, bytes) and file.isatty():
-            raise Error("a code object is binary; name a file with -o")
-        file.write(stage if isinstance(stage, bytes) else stage.encode())
-    return 0
 
 
 def _problem(operands: Operands) -> dict[str, Any]:
@@ -242,14 +194,7 @@ def _as_text(
 
 
 def report_lines(device: Checker, target: Target, plan: Plan, verdict: Verdict) -> list[str]:
-    lines = []
-    for kernel in plan.kernels:
-        dialect, code = ("NVVM", "PTX") if target.runtime == "cuda" else ("ROCDL", "code object")
-        road = f"mx dialect -> {dialect} -> LLVM IR -> {target.name} {code}"
-        lines += [
-            f"kernel     {kernel.name}: {road} of {len(kernel.hsaco)} bytes",
-            str(kernel.report),
-        ]
+    lines = list(kernel_lines(plan.kernels, target))
     if verdict.is_sample:
         extent = (
             f"a sample of {verdict.checked_tiles} of the {verdict.tiles} workgroups, edges included"

@@ -11,12 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from mxir.dialects.errors import Error
+from mxir.dialects.errors import Error, escaped
 from mxir.frontends.blas.replay import blank_operands
+from mxir.ops.attention.cases import Case as AttentionCase
 from mxir.ops.gemm.cases import Case, RefusalError
 from mxir.ops.gemm.operands import Operands, gather_operands
 from mxir.ops.gemm.precision import dtype_named, short_name
 from mxir.tools import graph, onnx, replay
+from mxir.tools.attention_sizes import (
+    ATTENTION_OPTIONS,
+    SIZES,
+    add_attention_options,
+    stated_attention,
+)
 from mxir.tools.console import progress
 from mxir.tools.sizes import (
     WEIGHTS_OPTIONS,
@@ -38,7 +45,16 @@ _ONLY_WITH_SIZES = (
     *("n", "k", "type", "out_type", "compute_type", "layout", "activation"),
     *WEIGHTS_OPTIONS,
 )
-PROBLEM_OPTIONS = (*_ONLY_WITH_SIZES, "m", "format", "narrow")
+PROBLEM_OPTIONS = (
+    *_ONLY_WITH_SIZES,
+    "m",
+    "format",
+    "narrow",
+    "attention",
+    "no_attention",
+    *ATTENTION_OPTIONS,
+)
+AnyCase = Case | AttentionCase
 _OPTIONS_OF_FILES = {"onnx": ("m",), "checkpoint": ("m", "type", *WEIGHTS_OPTIONS[:-1])}
 
 
@@ -63,13 +79,25 @@ def add_problem_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"-{size}", type=int, help=f"{size.upper()}, in place of the positional form")
     add_type_options(add)
     add("--narrow", action="store_true", help="allow f16 for a model's f32 activations")
+    add = parser.add_argument_group("attention").add_argument
+    add("--attention", action="store_true", help=f"the sizes are {SIZES}")
+    add_attention_options(add)
+    add("--no-attention", action="store_true", help="export only the GEMMs of a checkpoint")
     parser.set_defaults(keeps_type=False)  # whether a result of f16 or bf16 is the default
     parser.set_defaults(takes_every_m=False)  # as an export does, with the lookups of embeddings
 
 
-def read_problems(arguments: argparse.Namespace) -> list[Case]:
+def read_problems(arguments: argparse.Namespace) -> list[AnyCase]:
     """At least one. What a log holds that mxir cannot do is named on standard error."""
     words = arguments.problem
+    cases: list[AnyCase]
+    of_gemms = [x for x in (*_ONLY_WITH_SIZES, "m", "format", "narrow") if x != "type"]
+    for name in of_gemms if arguments.attention else ATTENTION_OPTIONS:
+        if (value := getattr(arguments, name)) is not None and value is not False:
+            negation = "does not go" if arguments.attention else "goes"
+            arguments.usage_error(f"{flag_of(name)} {negation} with --attention")
+    if arguments.attention:
+        return [stated_attention(arguments).case(takes_any_lengths=arguments.takes_every_m)]
     is_direct = all(_SIZES.fullmatch(word) or word.lower().endswith(".npy") for word in words)
     if not words or (is_direct and not arguments.format):
         cases = list(_of_sizes(arguments))
@@ -122,9 +150,10 @@ def _of_model(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
     return cases_of(*onnx.read_model(name), rows, arguments.narrow)
 
 
-def _of_checkpoint(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
+def _of_checkpoint(name: str, arguments: argparse.Namespace) -> Iterator[AnyCase]:
     from mxir.formats.checkpoints.weights import read_weights
     from mxir.frontends.checkpoints import cases_of
+    from mxir.frontends.model_attention import attentions_of
 
     weights, chip = read_weights(name), repacked_for(arguments)
     stated = stated_weights(arguments, alone=["repack"])
@@ -138,7 +167,13 @@ def _of_checkpoint(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
     dtype = dtype_named(arguments.type or weights.dtype)
     rows = arguments.m or ([1] if arguments.takes_every_m else onnx.row_counts(onnx.DEFAULT_ROWS))
     cases = cases_of(weights, dtype, rows, prepare)
-    return (x for x in cases if arguments.takes_every_m or x.with_m)
+    yield from (x for x in cases if arguments.takes_every_m or x.with_m)
+    if arguments.takes_every_m and not arguments.no_attention:
+        try:
+            attentions = attentions_of(weights, short_name(dtype))
+            yield from [x.case(takes_any_lengths=True) for x in attentions]
+        except Error as error:
+            progress(f"skipped the attention of {escaped(name)}: {error}")
 
 
 def _of_graph(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
@@ -162,7 +197,7 @@ def _of_log(name: str, arguments: argparse.Namespace) -> Iterator[Case]:
         progress(f"skipped {replay.lines_text(sorted(lines))}: {reason}")
 
 
-_READERS: dict[str, Callable[[str, argparse.Namespace], Iterator[Case]]] = {
+_READERS: dict[str, Callable[[str, argparse.Namespace], Iterator[AnyCase]]] = {
     "checkpoint": _of_checkpoint,
     "onnx": _of_model,
     "graph": _of_graph,

@@ -1,4 +1,4 @@
-"""Search the schedules of some GEMMs, and save the best for mxir.gemm to use.
+"""Search the schedules of some GEMMs or an attention, and save the best for mxir to use.
 
 They are timed if there is a GPU of the target, and otherwise ranked by a model.
 
@@ -6,6 +6,7 @@ examples:
   mxir tune 512 3584 18944 --type bf16 --target gfx1100
   mxir tune model.onnx -m 1,512 -o model-tuning.json
   mxir tune rocblas.log
+  mxir tune --attention 1 32/8 1 8192 128 --type bf16
 """
 
 from __future__ import annotations
@@ -26,17 +27,16 @@ from mxir.devices.gpu.gpu import Gpu
 from mxir.devices.simulator.simulator import Simulator
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import DEFAULT_TARGET, Target
+from mxir.ops.attention.tuning import AttentionSpace
 from mxir.ops.gemm.cases import Case
-from mxir.ops.gemm.operands import Operands
 from mxir.ops.gemm.tuning import GemmSpace
 from mxir.tools.console import add_toolchain_options, count, output_file, progress
-from mxir.tools.problems import add_problem_arguments, read_problems
+from mxir.tools.problems import AnyCase, add_problem_arguments, read_problems
 from mxir.tuning.file import Section, Winner, default_path
 from mxir.tuning.search import DEFAULT_TRIALS, Search, Space, Trial
 from mxir.tuning.workers import Compiler, compiler
 
 _TIME = "time"
-_SPACES: dict[type, Any] = {Operands: GemmSpace}  # by the class of an op's operands
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +65,10 @@ def run(arguments: argparse.Namespace) -> int:
     )
     arguments.target = target.name
     card, cases, path = card_for(target, arguments.card), read_problems(arguments), _path(arguments)
-    for space in _SPACES.values():  # what is wrong with the file must show before the search
+    for space in (
+        GemmSpace,
+        AttentionSpace,
+    ):  # what is wrong with the file must show before the search
         _save(path, space.section, {})
     outcomes = []
     with compiler(arguments.jobs or len(os.sched_getaffinity(0))) as compile_:
@@ -155,9 +158,9 @@ class _Tuner:
     def ranked_by(self) -> str:
         return _TIME if isinstance(self.device, Gpu) else f"model of the {self.card.name}"
 
-    def tune(self, case: Case) -> _Outcome:
+    def tune(self, case: AnyCase) -> _Outcome:
         try:
-            space = _SPACES[type(case.operands)](case.operands, self.target, self.card)
+            space = self._space(case)
             saved = space.section.winners(self.path).get(space.key())
             if saved and not self.force and saved.ranked_by in (self.ranked_by, _TIME):
                 return _Outcome(
@@ -176,6 +179,11 @@ class _Tuner:
             detail = f"the {measure} is {gain:.0%} lower, after {len(search.tried)} tried"
         trials = {"default": default, "winner": winner}
         return _Outcome(case.label, "tuned", f"{detail}; it agrees with NumPy", trials)
+
+    def _space(self, case: AnyCase) -> Space:
+        if isinstance(case, Case):
+            return GemmSpace(case.operands, self.target, self.card)
+        return AttentionSpace(case, self.target, self.card)
 
     def _search(self, space: Space) -> Search:
         gpu = self.device if isinstance(self.device, Gpu) else None

@@ -73,7 +73,7 @@ def results_for(layout: Layout) -> int:
     return min(max(_BYTES_OF_RESULTS // layout.distinct_bytes, 1), _MOST_RESULTS)
 
 
-def _random_array(layout: Layout, seed: int, scale: float = 1) -> Array:
+def random_array(layout: Layout, seed: int, scale: float = 1) -> Array:
     memory, pool = layout.new_memory(), _pool(layout.dtype, seed)
     if scale != 1 and pool.itemsize > 1:
         pool = (pool * scale).astype(pool.dtype)
@@ -88,7 +88,7 @@ def _pool(dtype: np.dtype[Any], seed: int) -> Array:
     return pool
 
 
-def _sample(size: int, count: int) -> Array:
+def sample(size: int, count: int) -> Array:
     """Both ends, where partial tiles are, and random places between them."""
     if size <= count:
         return np.arange(size)
@@ -108,7 +108,7 @@ class Reference:
     """Random weights `b`, as a matrix or as the parts of a quantised tensor, for any M."""
 
     def __init__(self, like: Gemm) -> None:
-        self._columns = _sample(like.n, _SAMPLED_COLUMNS)
+        self._columns = sample(like.n, _SAMPLED_COLUMNS)
         self._matrices = list({(0,) * len(like.batch), tuple(size - 1 for size in like.batch)})
         self.b: Any
         if isinstance(like.b, Weights):
@@ -116,38 +116,38 @@ class Reference:
             self.b = like.b.random_parts(like.n, like.k, like.layout("a").dtype, generator)
             self._values = [like.b.values(self.b, self._columns, like.k)]
         else:
-            self.b = _random_array(like.layout("b"), seed=0, scale=like.k**-0.5)
+            self.b = random_array(like.layout("b"), seed=0, scale=like.k**-0.5)
             self._values = [_exact(self.b[x].T[self._columns]) for x in self._matrices]
         self._rms = _rms(self._values[0])
 
     def activations(self, problem: Gemm) -> tuple[Any, Callable[[Array], Check]]:
         """A, as a matrix or as the parts of a quantised tensor, and the check of a result."""
-        layout, rows = problem.layout("a"), _sample(problem.m, _SAMPLED_ROWS)
+        layout, rows = problem.layout("a"), sample(problem.m, _SAMPLED_ROWS)
         a: Any
         if isinstance(problem.a, Weights):
             a = problem.a.random_parts(problem.m, problem.k, layout.dtype, np.random.default_rng(1))
             sampled = [problem.a.values(a, rows, problem.k)]
         else:
-            a = _random_array(layout, seed=1)
+            a = random_array(layout, seed=1)
             sampled = [_exact(a[x][rows]) for x in self._matrices]
         expected = np.stack([x @ y.T for x, y in zip(sampled, self._values, strict=True)])
         typical = _rms(sampled[0]) * self._rms * math.sqrt(problem.k)
 
         def check(result: Array) -> Check:
-            sample = np.ix_(rows, self._columns)
-            got = np.stack([_exact(result[x][sample]) for x in self._matrices])
+            places = np.ix_(rows, self._columns)
+            got = np.stack([_exact(result[x][places]) for x in self._matrices])
             error, is_close = _compared(got, expected, typical, problem)
-            return Check(error, is_close and not _has_poison(result))
+            return Check(error, is_close and not has_poison(result))
 
         return a, check
 
 
-def _has_poison(result: Array) -> bool:
+def has_poison(result: Array) -> bool:
     """Anywhere, so a tile that was never written shows even if the sample misses it."""
     if result.dtype.kind == "i" or result.itemsize == 1:
         return False
     if result.dtype.kind == "c":
-        return _has_poison(result.real)
+        return has_poison(result.real)
     bits = result.view(f"u{result.itemsize}")
     return bool(bits.max() == np.iinfo(bits.dtype).max)
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from mxir.bench.attention import Attention
 from mxir.bench.gemm import Gemm
+from mxir.bench.model import Llama, ModelStep
 from mxir.bench.problem import Entry
 from mxir.bench.weights import Weights, name_of
 from mxir.dialects.hardware.targets import Target
@@ -53,6 +55,27 @@ QUICK_SERIES = (SERIES[0], SERIES[-1])
 _BOTH_SCALED = ((_FP8, _FP8), (_INT8, _INT8), (_FP8_BLOCKS, replace(_FP8, block=128)))
 
 UNALIGNED = Entry(Gemm(4001, 3999, 4003, "f16", "f16", "f16"))
+
+ATTENTION = [
+    Attention(1, 32, 8, 4096, 4096, 128, causal=True),
+    Attention(1, 32, 32, 4096, 4096, 128),
+    Attention(4, 16, 16, 1024, 1024, 64),
+    Attention(1, 32, 8, 1, 8192, 128),
+    Attention(16, 32, 8, 1, 4096, 128),
+    Attention(1, 28, 4, 2048, 2048, 128, causal=True, model="Qwen2.5 7B"),
+    Attention(8, 28, 4, 1, 3000, 128, model="Qwen2.5 7B"),
+    Attention(1, 32, 32, 1500, 1500, 96, causal=True, model="Phi-3 mini"),
+    Attention(1, 16, 8, 2048, 2048, 256, causal=True, model="Gemma 2 9B"),
+    Attention(1, 64, 8, 1, 16384, 64, model="gpt-oss"),
+    Attention(4, 20, 20, 1500, 1500, 64, model="Whisper large"),
+]
+
+LLAMA_3_8B = Llama("Llama 3 8B", 32, 4096, 14336, 32, 8, vocabulary=128256, capacity=2048)
+MODEL = [
+    ModelStep(LLAMA_3_8B, batch=1, tokens=1, cached=1024),
+    ModelStep(LLAMA_3_8B, batch=16, tokens=1, cached=1024),
+    ModelStep(LLAMA_3_8B, batch=1, tokens=2048, cached=0),
+]
 
 
 def checkpoint_series(target: Target) -> list[Series]:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
+from mxir.bench.families import Parts
 from mxir.bench.gemm import Gemm
 from mxir.bench.gemm_data import Reference, poisoned_array, results_for
 from mxir.bench.problem import Contender, Problem, Setting, Trial
@@ -60,10 +62,7 @@ class _Int4Pack:
     def hold(self, like: Gemm, copies: int, setting: Setting) -> Callable[[Gemm], Trial]:
         assert isinstance(like.b, Weights)
         torch, reference, block = torch_module(), Reference(like), like.b.block
-        data, scales = (upload(reference.b[name], setting) for name in ("data", "scales"))
-        high_first = (data << 4 | data >> 4).flatten(1)
-        packed = torch._convert_weight_to_int4pack(high_first, self.inner_tiles)
-        with_zeros = torch.stack([scales.T, torch.zeros_like(scales.T)], -1).contiguous()
+        packed, with_zeros = int4_operands(reference.b, self.inner_tiles, setting)
         held = [(packed.clone(), block, with_zeros.clone()) for _ in range(copies)]
 
         def trial(problem: Gemm) -> Trial:
@@ -78,3 +77,12 @@ class _Int4Pack:
             )
 
         return trial
+
+
+def int4_operands(parts: Parts, inner_tiles: int, setting: Setting) -> tuple[Any, Any]:
+    """The codes and the scales, as `torch._weight_int4pack_mm` takes them."""
+    torch = torch_module()
+    data, scales = (upload(parts[name], setting) for name in ("data", "scales"))
+    high_first = (data << 4 | data >> 4).flatten(1)
+    packed = torch._convert_weight_to_int4pack(high_first, inner_tiles)
+    return packed, torch.stack([scales.T, torch.zeros_like(scales.T)], -1).contiguous()

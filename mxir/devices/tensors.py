@@ -149,7 +149,9 @@ def has_tangent(given: Sequence[torch.Tensor]) -> bool:
     return is_forward_mode and any(forward_ad.unpack_dual(x).tangent is not None for x in given)
 
 
-_NO_DERIVATIVE = "a plan or an export has no derivative; use mxir.gemm, or detach its operands"
+_NO_DERIVATIVE = (
+    "a plan or an export has no derivative; for a GEMM use mxir.gemm, or detach its operands"
+)
 
 
 class _Undifferentiable(torch.autograd.Function):  # type: ignore[misc]

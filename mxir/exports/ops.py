@@ -12,6 +12,7 @@ from typing import Any
 from mxir.compiler.kernel import Kernel
 from mxir.devices.device import Device
 from mxir.dialects.hardware.targets import Target
+from mxir.ops.attention.exported import ExportedAttention
 from mxir.ops.gemm.exported import ExportedGemm
 from mxir.runtime.exported_kernels import ExportedKernel, kernel_entries
 from mxir.runtime.launches import Json
@@ -33,11 +34,22 @@ def _gemms(subjects: Sequence[object], targets: Sequence[Target], schedule: Any)
     return gemm_entries([x for x in subjects if isinstance(x, Case)], targets, schedule)
 
 
+def _attentions(subjects: Sequence[object], targets: Sequence[Target], _: Any) -> Iterable[Entry]:
+    from mxir.ops.attention.cases import Case
+    from mxir.ops.attention.exporting import attention_entries
+
+    return attention_entries([x for x in subjects if isinstance(x, Case)], targets)
+
+
 def _kernels(subjects: Sequence[object], *unused: object) -> Iterable[Entry]:
     return kernel_entries([x for x in subjects if isinstance(x, Kernel)])
 
 
-OPS = {"gemms": Op(_gemms, ExportedGemm), "functions": Op(_kernels, ExportedKernel)}
+OPS = {
+    "gemms": Op(_gemms, ExportedGemm),
+    "attentions": Op(_attentions, ExportedAttention),
+    "functions": Op(_kernels, ExportedKernel),
+}
 
 
 def entries_in(manifest: Json) -> Iterator[tuple[Op, str, Json]]:

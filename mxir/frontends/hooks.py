@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from mxir.ops.attention import hooks as attention_hooks
 from mxir.ops.gemm import hooks as gemm_hooks
 
 
@@ -19,4 +20,11 @@ def _record_gemm(*arguments: Any) -> Any:
     return ops.gemm(*arguments)
 
 
+def _record_attention(*arguments: Any) -> Any:
+    from mxir.frontends.torch import attention
+
+    return attention.attention(*arguments)
+
+
+attention_hooks.record = _record_attention
 gemm_hooks.log, gemm_hooks.record = _log_gemm, _record_gemm

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 from mxir.compiler.analysis.demand import OpDemand
+from mxir.compiler.analysis.report import Report
 from mxir.compiler.analysis.roofline import Bound
 from mxir.compiler.clients import Schedule
 from mxir.devices.gpu.gpu import Gpu
@@ -49,6 +50,8 @@ class Space(Protocol):
         """The default first."""
 
     def builder(self, schedule: Schedule) -> Build: ...
+
+    def demand(self, schedule: Schedule, report: Report) -> OpDemand | None: ...
 
     def bound(self, demand: Any) -> Bound: ...
 
@@ -105,9 +108,9 @@ class Search:
         self.tried.update(schedules)
         reports = list(self.compile([self.space.builder(schedule) for schedule in schedules]))
         for schedule, report in zip(schedules, reports, strict=True):
-            if report and report.demand:
+            if report and (demand := self.space.demand(schedule, report)):
                 seconds = self.time(schedule) if self.time else None
-                self.trials.append(Trial(report.demand, self.space.bound(report.demand), seconds))
+                self.trials.append(Trial(demand, self.space.bound(demand), seconds))
 
     def _most_promising(self) -> list[Schedule]:
         ranked = [trial.demand for trial in sorted(self.trials, key=lambda trial: trial.cost)]

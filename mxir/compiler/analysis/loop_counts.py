@@ -95,13 +95,21 @@ def count_main_loop(assembly: str, target: Target) -> LoopCounts | None:
 
 
 def main_loop(assembly: str) -> list[_Line]:
-    """Of the innermost loops, the one with the most matrix instructions, then the longest."""
+    """Of the innermost loops, the one with the most matrix instructions, or else the longest.
+
+    Of two with equally many, the shorter counts: the other has the masks of the edges.
+    """
+
+    def rank(loop: list[_Line]) -> tuple[int, int]:
+        count = sum(line.is_matrix for line in loop)
+        return count, -len(loop) if count else len(loop)
+
     loops = _inner_loops(assembly)
     if ptx.is_ptx(assembly):
         # A move only gives a virtual register another name.
         inner = ptx.inner_loops(assembly)
         loops = [[_Line(*x) for x in loop if not x[0].startswith("v_mov")] for loop in inner]
-    return max(loops, key=lambda loop: (sum(x.is_matrix for x in loop), len(loop)), default=[])
+    return max(loops, key=rank, default=[])
 
 
 def _inner_loops(assembly: str) -> list[list[_Line]]:

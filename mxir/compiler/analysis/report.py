@@ -49,6 +49,7 @@ class Report:
     demand: OpDemand | None = field(default=None, repr=False)  # not public
     scratch_bytes: int | None = 0  # of a lane: spills, and arrays that LLVM left in memory
     faults: tuple[Fault, ...] = ()  # that the static check finds in the machine code
+    usage: Usage | None = field(default=None, repr=False, compare=False)  # not public
 
     def bound(self, *sizes: int, card: str | None = None, **named_sizes: int) -> Bound:
         """What limits a problem of these sizes on a card, by the roofline model of docs/tuning.md.
@@ -61,7 +62,8 @@ class Report:
         return self.demand.bound(target, card_for(target, card), *sizes, **named_sizes)
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: x for name, x in dataclasses.asdict(self).items() if name != "demand"}
+        fields = dataclasses.asdict(dataclasses.replace(self, usage=None))
+        return {name: x for name, x in fields.items() if name not in ("demand", "usage")}
 
     def __str__(self) -> str:
         rows = [("target", self.target), ("toolchain", f"{self.clang}, {self.lld}")]
@@ -129,9 +131,9 @@ def report_on(
     resident = footprint.resident_workgroups(target)
     loop, conflicts = count_main_loop(assembly, target), counts.get(BANK_CONFLICTS)
 
+    usage = Usage(footprint, assembly, target, loop.cover, conflicts or 0) if loop else None
     demand = None
-    if schedule and loop:
-        usage = Usage(footprint, assembly, target, loop.cover, conflicts or 0)
+    if schedule and usage:
         demand = client_for(schedule.mnemonic).demand_of(schedule, signature, usage)
     return Report(
         target=target.name,
@@ -153,4 +155,5 @@ def report_on(
         demand=demand,
         scratch_bytes=None if is_virtual else scratch_bytes,
         faults=faults_in(assembly, target),
+        usage=usage,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mxir.ops.attention.operands import ARRAYS, Operands, Options, gather_operands
@@ -40,7 +41,7 @@ class Kind:
             | {"causal": str(self.causal)}
         )
 
-    def first_difference(self, other: Kind) -> tuple[str, str, str] | None:
+    def differences(self, other: Kind) -> Iterator[tuple[str, str, str]]:
         """An argument's name, what it is here and what it is in `other`."""
         others = other._texts()
-        return next(((x, y, others[x]) for x, y in self._texts().items() if y != others[x]), None)
+        return ((x, y, others[x]) for x, y in self._texts().items() if y != others[x])

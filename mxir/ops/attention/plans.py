@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -13,12 +14,15 @@ from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.lowering.attention.schedule import AttentionSchedule
 from mxir.lowering.pipeline import Pass, Pipeline, default_pipeline
+from mxir.ops.attention import hooks
 from mxir.ops.attention.calls import Kind, gather
+from mxir.ops.attention.exported import ExportedAttention
 from mxir.ops.attention.kernels import compile_spec
 from mxir.ops.attention.launches import description_of, sizes_of, values_of
 from mxir.ops.attention.operands import Operands, Options, check_indices
 from mxir.ops.attention.specs import specs_for
-from mxir.runtime import running
+from mxir.ops.attention.tuning_file import tuned_specs
+from mxir.runtime import in_use, running
 from mxir.runtime.calls import Call, Caller
 from mxir.runtime.expressions import evaluate
 from mxir.runtime.launches import UnmetConditionError
@@ -26,7 +30,6 @@ from mxir.runtime.launches import UnmetConditionError
 _CALLS = Caller()
 
 
-@untraced
 def attention(
     q: Any,
     k: Any,
@@ -49,23 +52,43 @@ def attention(
 
     The last query stands at the last key. docs/attention.md has the rules.
     """
-    options = Options(causal, scale, window, softcap).checked()
+    arrays = q, k, v, mask, sinks, lengths, pages
+    if hasattr(q, "requires_grad") and "torch" in sys.modules:
+        from mxir.devices import tensors
+
+        if tensors.is_recorded((*arrays, out)):
+            return hooks.record(
+                arrays, (causal, scale, window, softcap), out, target, device, stream
+            )
+    return _attention(arrays, Options(causal, scale, window, softcap), out, target, device, stream)
+
+
+@untraced
+def _attention(
+    arrays: tuple[Any, ...],
+    given: Options,
+    out: Any,
+    target: str | None,
+    device: Device | str | None,
+    stream: object,
+) -> Any:
+    options = given.checked()
 
     def execute(call: Call) -> running.Queued | None:
         operands, _ = gather(call, options, allocate=True)
-        runner, chip = resolve(device, target, operands.arrays().values(), call.may_copy)
+        export, where = in_use.export_in_use(), (None, call.stream, call.scratch)
+        choose = export.resolve if export else resolve
+        runner, chip = choose(device, target, operands.arrays().values(), call.may_copy)
         require_streams(runner, stream)
         check_indices(operands)
         if not operands.out.size:
             return None
-        return AttentionPlan(operands, chip, runner).execute(
-            operands, None, call.stream, call.scratch
-        )
+        if export:
+            return ExportedAttention.run_in(export, runner, chip, operands, *where)
+        return AttentionPlan(operands, chip, runner).execute(operands, *where)
 
-    call = Call((q, k, v, mask, sinks, lengths, pages, out, None), stream, out, q)
-    _CALLS(call, execute, (options, target, device))
-    call.refuse_derivatives()
-    return call.result
+    call = Call((*arrays, out, None), stream, out, arrays[0])
+    return _CALLS(call, execute, (options, target, device, in_use.chosen))
 
 
 @untraced
@@ -112,7 +135,8 @@ class AttentionPlan:
         pipeline: Iterable[Pass] | None = None,
     ) -> None:
         passes = default_pipeline() if pipeline is None else Pipeline(pipeline)
-        specs = specs_for(operands, target, schedule)
+        is_open = schedule is None
+        specs = tuned_specs(operands, target) if is_open else specs_for(operands, target, schedule)
         self._kernels = tuple(compile_spec(spec, passes) for spec in specs)
         self._schedule, self._description = specs[0].schedule, description_of(specs, self._kernels)
         self._device, self._caller = device, Caller()
@@ -172,7 +196,7 @@ class AttentionPlan:
         scratch: running.Scratch = running.default_scratch,
     ) -> running.Queued | None:
         """Not public: `Operands` is not. It trusts the indices as little as those on a GPU."""
-        if difference := Kind.of(operands).first_difference(self._kind):
+        if difference := next(Kind.of(operands).differences(self._kind), None):
             raise Error("{} is {}, but was {} when the plan was made".format(*difference))
         if not operands.out.size:
             return None

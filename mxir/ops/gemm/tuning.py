@@ -8,6 +8,8 @@ from typing import ClassVar
 import numpy as np
 
 from mxir.compiler.analysis.cards import Card
+from mxir.compiler.analysis.demand import OpDemand
+from mxir.compiler.analysis.report import Report
 from mxir.compiler.analysis.roofline import Bound
 from mxir.devices.gpu.gpu import Gpu
 from mxir.dialects.hardware.targets import Target
@@ -44,6 +46,9 @@ class GemmSpace:
     def builder(self, schedule: Schedule) -> Build:
         first = specs_for(self._operands, self._target, schedule)[0]
         return BuildOf(compile_spec, first)
+
+    def demand(self, schedule: Schedule, report: Report) -> OpDemand | None:
+        return report.demand
 
     def bound(self, demand: Demand) -> Bound:
         return demand.bound_for(self._sizes, self._target, self._card)
