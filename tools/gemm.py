@@ -148,7 +148,7 @@ def _problem(operands: Operands) -> dict[str, Any]:
 
 
 def _bound(operands: Operands, plan: Plan) -> Bound | None:
-    report = plan.kernels[0].report
+    report = plan.product.report
     if not (report.demand and operands.k and operands.d.size):
         return None
     return report.bound(operands.m, operands.n, operands.k, batch=operands.batch)

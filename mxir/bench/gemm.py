@@ -142,7 +142,8 @@ class Gemm:
     def counts(self, target: Target) -> Json:
         x = self.case(target.name).operands
         plan = Plan(x, target, resolve("sim", target.name)[0])
-        return counts_of(plan, plan.kernels[0].report.bound(x.m, x.n, x.k, batch=x.batch))
+        bound = plan.product.report.bound(x.m, x.n, x.k, batch=x.batch)
+        return counts_of(plan, bound, plan.product)
 
     def changes_of_schedule(self, chip: str) -> list[int]:
         """Each M that has another schedule than M - 1."""

@@ -68,9 +68,9 @@ def label_of(problem: Problem) -> str:
     return f"{problem.series} {problem.shape}" + f" M={problem.m}" * (problem.m is not None)
 
 
-def counts_of(plan: Any, bound: Bound | None) -> Json:
-    """Of an op's plan. Nothing in it is timed."""
-    report = plan.kernels[0].report
+def counts_of(plan: Any, bound: Bound | None, kernel: Any = None) -> Json:
+    """Of an op's plan, and its main `kernel`, by default the first. Nothing in it is timed."""
+    report = (kernel or plan.kernels[0]).report
     return {
         "schedule": plan.schedule.summary(),
         "launches": len(plan.kernels),

@@ -1,6 +1,7 @@
 """Integer weights whose groups are out of order, as those of GPTQ's `desc_act` are."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import mxir
 from mxir.dialects.hardware.targets import TARGETS
 from mxir.exports.building import build_export
 from mxir.exports.manifest import write_export
+from mxir.ops.gemm import tuning
 from mxir.ops.gemm.cases import Case
 from mxir.ops.gemm.operands import Options, gather_operands
 
@@ -74,6 +76,7 @@ def check_product(rng, target, m, k, dtype="f2"):
     assert relative_error(out, exact(x) @ values.T) < (5e-4 if dtype == "f2" else 4e-3)
     plain = mxir.NBitsTensor(w.data, w.scales, w.zero_points, k=k)
     assert plan.schedule == mxir.plan(x, plain.T, out=out, target=target).schedule
+    assert plan.kernels[0].name == "gemm_gather" and plan.kernels[1] is plan.product
     assert not any(kernel.report.notes for kernel in plan.kernels)
 
 
@@ -116,3 +119,11 @@ def test_an_export_gathers_too(rng, tmp_path):
     export = mxir.load(tmp_path, device="sim")
     for given in (x, x[::-3]):
         assert relative_error(export(given, fast), exact(given) @ values.T) < 1e-3
+
+
+def test_a_timed_product_gathers_through_a_real_permutation(rng, monkeypatch):
+    x, fast = random(rng, (3, 64), "f2"), shuffled(rng, (8, 64))[0].sorted_by_group().T
+    operands = gather_operands(x, fast, None, 1, None, None, None, Options(), allocate=False)
+    monkeypatch.setattr(tuning, "Plan", lambda *_: SimpleNamespace(time=lambda timed: timed))
+    timed = tuning.stopwatch(operands, TARGETS["gfx1201"], None)(None)
+    assert sorted(timed.extras["b.permutation"].ravel()) == [*range(64)]

@@ -125,8 +125,9 @@ class Plan:
     ) -> None:
         passes = default_pipeline() if pipeline is None else Pipeline(pipeline)
         specs = tuple(specs_for(operands, target, schedule))
-        self._kernels = tuple(compile_spec(spec, passes) for spec in specs)
-        self._schedule, self._description = specs[0].schedule, description_of(specs, self._kernels)
+        kernels = tuple(compile_spec(spec, passes) for spec in specs)
+        self._product, self._schedule = kernels[0], specs[0].schedule
+        self._description = description_of(specs, kernels)
         self._device, self._caller = device, Caller(is_logging)
         self._alpha, self._beta = operands.alpha, None if operands.c is None else operands.beta
         self._kind = Kind.of(operands)
@@ -136,13 +137,13 @@ class Plan:
 
     @property
     def kernels(self) -> tuple[Kernel, ...]:
-        """The one that multiplies comes first."""
-        return self._kernels
+        """In launch order."""
+        return tuple(launch.kernel for launch in self._description.launches)
 
     @property
     def product(self) -> Kernel:
         """The kernel that multiplies. Not public."""
-        return self._kernels[0]
+        return self._product
 
     @property
     def schedule(self) -> Schedule:

@@ -16,13 +16,13 @@ from mxir.dialects.hardware.targets import Target
 from mxir.lowering.gemm.heuristics import choose_schedule
 from mxir.lowering.gemm.schedule import Schedule
 from mxir.ops.gemm import tuning_space as space
-from mxir.ops.gemm.cases import check_on_random_data, with_memory
+from mxir.ops.gemm.cases import check_on_random_data, make_valid, with_memory
 from mxir.ops.gemm.checking import Checker, fill_randomly
 from mxir.ops.gemm.demand import Demand, Sizes
 from mxir.ops.gemm.kernels import compile_spec
 from mxir.ops.gemm.operands import Operands
 from mxir.ops.gemm.plans import Plan
-from mxir.ops.gemm.problem import describe
+from mxir.ops.gemm.problem import PRODUCT_OPERANDS, describe
 from mxir.ops.gemm.scheduling import specs_for
 from mxir.ops.gemm.tuning_file import GEMMS, Key
 from mxir.tuning.builds import Build, BuildOf
@@ -88,7 +88,9 @@ class GemmSpace:
 def stopwatch(layouts: Operands, target: Target, gpu: Gpu) -> Callable[[Schedule], float]:
     """The data are random, since a chip that multiplies zeros draws less power and runs faster."""
     operands, generator = with_memory(layouts), np.random.default_rng(0)
-    for name, array in operands.inputs().items():
-        if name in ("a", "b") or name.endswith(".scales"):
-            fill_randomly(array, generator)
+    inputs = operands.inputs().items()
+    parts = [(name, x) for name, x in inputs if name.partition(".")[0] in PRODUCT_OPERANDS]
+    for _, array in parts:
+        fill_randomly(array, generator)
+    make_valid(operands, parts)
     return lambda schedule: Plan(operands, target, gpu, schedule).time(operands)
