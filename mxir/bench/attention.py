@@ -13,10 +13,10 @@ from typing import ClassVar
 import ml_dtypes
 import numpy as np
 
-from mxir.bench import gemm_data
+from mxir.bench import gemm_data, torch_calls
 from mxir.bench.gemm_data import Layout, poisoned_array, random_array, results_for
 from mxir.bench.problem import Array, Check, Contender, Json, Setting, Trial, counts_of, label_of
-from mxir.bench.torch_calls import download, stream_trial, torch_module, upload
+from mxir.bench.torch_calls import download, torch_module, upload
 from mxir.compiler.analysis.cards import card_for
 from mxir.devices.device import resolve
 from mxir.devices.gpu.graphs import captured
@@ -199,7 +199,7 @@ class _Sdpa:
                 )
 
         downloads = [lambda: download(results[0], like.layout("q"))]
-        return lambda _: stream_trial(setting, call, downloads, check)
+        return lambda _: torch_calls.stream_trial(setting, call, downloads, check)
 
 
 def torch_peers(problem: Attention) -> list[tuple[Contender, Attention]]:

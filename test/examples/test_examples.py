@@ -13,7 +13,9 @@ from support import ROOT, run, run_page
 import mxir
 
 # Those that need a network have tests of their own.
-EXAMPLES = [x for x in sorted(ROOT.glob("examples/*.py")) if not re.search("minilm|smollm", x.name)]
+EXAMPLES = [
+    x for x in sorted(ROOT.glob("examples/*.py")) if not re.search("generate|minilm|smollm", x.name)
+]
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)

@@ -169,7 +169,9 @@ def test_a_model_runs_where_no_compiler_is_installed(rng, tmp_path):
     fields = config.to_dict() | {"dtype": "float16"}
     folder, result = save(tmp_path / "model", tensors, sample.config, **fields), tmp_path / "y.npy"
 
-    kernels = export(tmp_path / "kernels", folder, "--target", "gfx12-generic", "--no-check")
+    kernels = export(
+        tmp_path / "kernels", folder, "--target", "gfx12-generic", "--no-check", "--no-attention"
+    )
     script = MODEL.format(folder=str(folder), result=str(result))
     assert "mxir:" not in without_compiler.run(script, kernels, "gfx1200").stderr
     expected = dense(torch.tensor([[3, 9, 4, 20]])).logits.numpy()
