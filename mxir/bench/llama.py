@@ -10,7 +10,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,17 +21,14 @@ import mxir
 from mxir.bench import torch_calls
 from mxir.bench.families import Parts
 from mxir.bench.gemm_data import Layout
+from mxir.bench.llama_shapes import DTYPE, INT4, Llama, Step
 from mxir.bench.problem import Array, Check, Setting, Trial
 from mxir.bench.torch_peers import int4_operands
-from mxir.bench.weights import Weights
 from mxir.exports.loading import Folder
 from mxir.ops.gemm.precision import dtype_named
 from mxir.runtime import in_use
 
-if TYPE_CHECKING:
-    from mxir.bench.model import Llama, ModelStep
-
-_BF16, _INT4 = dtype_named("bf16"), Weights("int4", 128, is_repacked=True)
+_BF16 = dtype_named(DTYPE)
 _ROPE_BASE, _EPSILON, _INNER_TILES = 500_000, 1e-5, 8
 _LARGEST_ERROR = 0.1  # of the logits, after all layers have rounded to bf16
 
@@ -84,7 +81,7 @@ class _Reference(Dense):
 class Int4Pack(Dense):
     def copies(self, parts: Parts, count: int) -> list[Any]:
         packed, scales = int4_operands(parts, _INNER_TILES, self.setting)
-        return [(packed.clone(), _INT4.block, scales.clone()) for _ in range(count)]
+        return [(packed.clone(), INT4.block, scales.clone()) for _ in range(count)]
 
     def linear(self, x: Tensor, weight: Any) -> Tensor:
         return torch._weight_int4pack_mm(x, *weight)
@@ -95,8 +92,8 @@ class Int4Pack(Dense):
 
 class Mxir(Dense):
     def copies(self, parts: Parts, count: int) -> list[Any]:
-        gpu, k = self.setting.gpu, parts["scales"].shape[1] * _INT4.block
-        weight = _INT4.tensor(parts, k, gpu.chip)
+        gpu, k = self.setting.gpu, parts["scales"].shape[1] * INT4.block
+        weight = INT4.tensor(parts, k, gpu.chip)
         return [weight.to(gpu).T for _ in range(count)]
 
     def linear(self, x: Tensor, weight: Any) -> Tensor:
@@ -128,7 +125,7 @@ class Mxir(Dense):
 def _random_weights(model: Llama) -> dict[str, Parts]:
     generator, weights = np.random.default_rng(0), {}
     for name, (n, k) in model.matrices.items():
-        parts = weights[name] = _INT4.random_parts(n, k, _BF16, generator)
+        parts = weights[name] = INT4.random_parts(n, k, _BF16, generator)
         # Codes lean to one side, and each layer would amplify that direction.
         parts["scales"].view(np.uint16)[:, ::2] |= 0x8000
     return weights
@@ -153,7 +150,7 @@ class _Model:
         generator = torch.Generator(self.device).manual_seed(0)
         return torch.randn(shape, generator=generator, dtype=torch.bfloat16, device=self.device)
 
-    def prepared(self, step: ModelStep) -> Callable[[], Tensor]:
+    def prepared(self, step: Step) -> Callable[[], Tensor]:
         """The step, with its inputs and its cache in place. It gives the logits."""
         model, kernels = self.model, self.kernels
         cache = self._random(step.batch, 2 * model.kv_heads, model.capacity, model.head_size)
@@ -194,13 +191,13 @@ class _Model:
         return functional.rms_norm(x, self.norm.shape, self.norm, _EPSILON)
 
 
-_expected: dict[ModelStep, Array] = {}
+_expected: dict[Step, Array] = {}
 
 
-def hold(model: Llama, kernels: type[Dense], setting: Setting) -> Callable[[ModelStep], Trial]:
+def hold(model: Llama, kernels: type[Dense], setting: Setting) -> Callable[[Step], Trial]:
     held = _Model(model, kernels(setting))
 
-    def trial(step: ModelStep) -> Trial:
+    def trial(step: Step) -> Trial:
         if step not in _expected:
             _expected[step] = _Model(model, _Reference(setting)).prepared(step)().cpu().numpy()
         expected, run, results = _expected[step], held.prepared(step), [None]

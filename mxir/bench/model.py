@@ -9,55 +9,18 @@ from typing import Any, ClassVar
 
 from mxir.bench import torch_calls
 from mxir.bench.gemm import Gemm
+from mxir.bench.llama_shapes import DTYPE, INT4, Llama, Step
 from mxir.bench.problem import Contender, Json, Setting, Trial, label_of
-from mxir.bench.weights import Weights
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.ops.attention.cases import Stated
 from mxir.ops.gemm.cases import Case
 
-INT4 = Weights("int4", 128, is_repacked=True)
-DTYPE = "bf16"
-
 
 @dataclass(frozen=True)
-class Llama:
-    name: str
-    layers: int
-    width: int
-    mlp_width: int
-    heads: int
-    kv_heads: int
-    vocabulary: int
-    capacity: int  # of the static cache, in tokens
-
-    @property
-    def head_size(self) -> int:
-        return self.width // self.heads
-
-    @property
-    def matrices(self) -> dict[str, tuple[int, int]]:
-        """N and K. Q, K and V share one, and so do the gate and up."""
-        return {
-            "qkv": ((self.heads + 2 * self.kv_heads) * self.head_size, self.width),
-            "output": (self.width, self.width),
-            "gate_up": (2 * self.mlp_width, self.width),
-            "down": (self.width, self.mlp_width),
-            "head": (self.vocabulary, self.width),
-        }
-
-
-@dataclass(frozen=True)
-class ModelStep:
-    """From `tokens` new tokens of each sequence, after `cached` others, to the next one."""
-
+class ModelStep(Step):
     op: ClassVar[str] = "model"
     is_beside_read: ClassVar[bool] = False
-
-    model: Llama
-    batch: int
-    tokens: int
-    cached: int
 
     @classmethod
     def from_fields(cls, fields: Json) -> ModelStep:
@@ -73,10 +36,6 @@ class ModelStep:
     @property
     def shape(self) -> str:
         return f"decoding after {self.cached} tokens" if self.cached else "a prompt"
-
-    @property
-    def m(self) -> int:
-        return self.batch * self.tokens
 
     def _products(self) -> dict[str, Gemm]:
         """Only the last token of a sequence reaches the head."""

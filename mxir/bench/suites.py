@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from mxir.bench.attention import Attention
 from mxir.bench.gemm import Gemm
-from mxir.bench.model import Llama, ModelStep
+from mxir.bench.llama_shapes import Llama
+from mxir.bench.model import ModelStep
 from mxir.bench.problem import Entry
 from mxir.bench.weights import Weights, name_of
 from mxir.dialects.hardware.targets import Target

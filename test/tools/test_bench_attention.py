@@ -11,7 +11,7 @@ import pytest
 
 from mxir.bench import read, suites, timing, torch_calls
 from mxir.bench.attention import Attention, operands_and_check
-from mxir.bench.model import Llama
+from mxir.bench.llama_shapes import Llama
 from mxir.bench.problem import Trial
 from mxir.tools.cli import main
 
