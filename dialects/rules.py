@@ -62,5 +62,7 @@ def untiled_shape(type_: ir.Type) -> tuple[int | None, ...]:
 
 def require_product_shapes(*shapes: tuple[int | None, ...]) -> None:
     a, b, d = shapes
+    if min(len(a), len(b)) < 2:
+        raise Error(f"needs matrices, or batches of them, not {shape_text(a)} and {shape_text(b)}")
     if (a[:-1], a[-1], b[:-2], b[-1]) != (d[:-1], b[-2], d[:-2], d[-1]):
         raise Error(f"cannot multiply {shape_text(a)} by {shape_text(b)} into {shape_text(d)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import EllipsisType, NoneType
 from typing import Any, TypeGuard
 
@@ -20,7 +20,8 @@ from mxir.dialects.expr import create, emit
 from mxir.dialects.layouts.encodings import Distributed, Shared
 from mxir.dialects.types import ArrayType, Global, LdsType, TileType
 from mxir.tile.locations import located
-from mxir.tile.values import Value, flag, held, iota, stretched
+from mxir.tile.ownership import Owned
+from mxir.tile.values import Value, flag, held, iota, stretched, tile_shape
 
 Index = Value | int
 Key = Index | slice | tuple[Index | slice, ...]
@@ -34,6 +35,7 @@ class Array:
     """
 
     __iter__ = None
+    _value = Owned[ir.Value]()
 
     def __init__(
         self, value: ir.Value, sizes: Sequence[Value] = (), is_there: Value | None = None
@@ -48,8 +50,8 @@ class Array:
 
     @located
     def size(self, axis: int) -> Value:
-        if not -self._rank <= axis < self._rank:
-            raise Error(f"{self!r} has no axis {axis}")
+        if axis not in range(-self._rank, self._rank):
+            raise Error(f"{self!r} has no axis {axis!r}")
         size = self._size(axis)
         return size if self._is_there is None else size.where(self._is_there, 0)
 
@@ -71,7 +73,8 @@ class Array:
 
         An origin below zero puts all of the tile outside.
         """
-        place = _Place(self, origin, tuple(shape), encoding)
+        origin, shape = self._origin(origin), tile_shape(shape, encoding)
+        place = _Place(self, origin, shape, encoding)
         array = place.masked(mask)
         if place.rows is None:
             loaded = ops.load(array, origin, place.shape, encoding, edges)
@@ -90,7 +93,7 @@ class Array:
     def store(self, tile: Value, origin: Sequence[Index], *, mask: Value | None = None) -> None:
         """What lies outside the array, or where `mask` is false, is dropped."""
         held(tile)
-        self._write(self._converted(tile), origin, mask)
+        self._write(self._converted(tile), self._origin(origin), mask)
 
     @located
     def atomic_add(
@@ -114,13 +117,13 @@ class Array:
     def _update(
         self, kind: str, number: Value | float, origin: Sequence[Index], mask: Value | None
     ) -> Value:
-        value = self._converted(number)
+        value, origin = self._converted(number), self._origin(origin)
         for indices in (x for x in origin if _is_tile(x) and not value.shape):
             value = stretched(value, indices.shape, indices.encoding)
         if value.shape:
             return Value(self._write(value, origin, mask, kind).result)
         array = self._value if mask is None else ops.guard(self._value, _scalar_flag(mask))
-        operands = [value.value, array, *self._indices(origin)]
+        operands = [value.value, array, *map(ops.index, origin)]
         code = arith.AtomicRMWKind[ops.ATOMICS[kind][value.is_float]]
         return Value(emit("memref.atomic_rmw", operands, value.type, kind=int(code)))
 
@@ -136,16 +139,22 @@ class Array:
     def _converted(self, number: Value | float) -> Value:
         """Floats are rounded to an array of floats, and integers wrap into one of integers."""
         value = Value.of(self.element, number)
-        is_alike = value.is_float == element_named(self.element).is_float
-        return value.astype(self.element) if is_alike else value
+        if value.is_float != element_named(self.element).is_float:
+            raise Error(f"cannot store {value!r} in {self!r}; convert it with astype")
+        return value.astype(self.element)
 
-    def _require_rank(self, indices: Sequence[object]) -> None:
+    def _origin(self, origin: Sequence[Index] | Index) -> Sequence[Index]:
+        """A vector's only index may stand alone."""
+        indices = tuple(origin) if isinstance(origin, Iterable) else (origin,)
         if len(indices) != self._rank:
             raise Error(f"needs {self._rank} indices, one for each axis, but has {len(indices)}")
+        return indices
 
-    def _indices(self, indices: Sequence[Any]) -> list[ir.Value]:
-        self._require_rank(indices)
-        return list(map(ops.index, indices))
+    @staticmethod
+    def _indices(keys: Sequence[Any]) -> list[ir.Value]:
+        if any(map(_is_tile, keys)):
+            raise Error("[] takes scalars; a tile of indices goes in the origin of load or store")
+        return list(map(ops.index, keys))
 
     @located
     def __getitem__(self, key: Key) -> Array | Value:
@@ -202,7 +211,8 @@ class Array:
         length = size if part.stop is None else bound(part.stop).minimum(size)
         if part.start is not None or part.stop is not None:
             length = (length - start).where((start >= 0) & (start < length), 0)
-        return start, (length + (step - 1)) // step, step
+        count = length if step == 1 else (length + (step - 1)).apply("arith.divui", step)
+        return start, count, step
 
     @property
     @located
@@ -226,7 +236,6 @@ class _Place:
         encoding: Distributed | None,
     ) -> None:
         self._array, self._origin, self.shape, self._encoding = array, origin, shape, encoding
-        array._require_rank(origin)
         self.batch, self.rows, self.is_by_element = origin[:-2], None, False
         if not any(map(_is_tile, origin)):
             return
@@ -296,9 +305,13 @@ def _scalar_flag(mask: Value) -> Value:
 class Buffer:
     """A tile in LDS."""
 
+    _value = Owned[ir.Value]()
+
     @located
     def __init__(self, shape: Sequence[int], element: str, encoding: Shared) -> None:
-        self._value = ops.lds_alloc(LdsType(tuple(shape), element_named(element), encoding))
+        if not isinstance(encoding, Shared):
+            raise Error(f"a buffer needs an encoding of tile.Shared(...), not {encoding!r}")
+        self._value = ops.lds_alloc(LdsType(tile_shape(shape), element_named(element), encoding))
 
     @located
     def load(
@@ -309,7 +322,7 @@ class Buffer:
     ) -> Value:
         """All of the buffer, or the part of that `shape` which starts `at` a multiple of it."""
         buffer = lds_type(self._value.type)
-        tile = TileType(tuple(shape or buffer.shape), buffer.element, encoding)
+        tile = TileType(tile_shape(shape or buffer.shape, encoding), buffer.element, encoding)
         return Value(ops.lds_load(self._value, tile, at))
 
     @located

@@ -36,6 +36,9 @@ def loop(
     """
     if isinstance(step, int) and step < 1:
         raise Error(f"the step of a loop must be positive, not {step}")
+    if (lds_buffers != 1 or ping_pong) and not prefetch:
+        raise Error("lds_buffers and ping_pong say how a loop prefetches; give it prefetch=True")
+    _require_functions(trip)
 
     def iteration(counter: Expr, values: list[ir.Value]) -> list[ir.Value]:
         return _like(trip(Value(counter.value), _shaped_as(initial, values)), values)
@@ -50,6 +53,7 @@ def while_loop(
     condition: Callable[[Carried], Value], body: Callable[[Carried], Carried], initial: Carried = ()
 ) -> Carried:
     """`while condition(carried): carried = body(carried)`."""
+    _require_functions(condition, body)
     results = ops.while_loop(
         [scalar(x).value for x in _each(initial)],
         lambda values: _decision(condition(_shaped_as(initial, values))),
@@ -66,6 +70,7 @@ def when(
 
     With both, it gives the values of the one that ran.
     """
+    _require_functions(then, *([] if otherwise is None else [otherwise]))
     sides = ops.Branches(_decision(condition))
     with sides.then:
         first = then()
@@ -83,6 +88,11 @@ def when(
         others = _like(second, models)
     chosen = sides.finish(results, others)
     return None if first is None else _shaped_as(first, chosen)
+
+
+def _require_functions(*bodies: object) -> None:
+    for body in (x for x in bodies if not callable(x)):
+        raise Error(f"expected a function that makes the ops, such as a lambda, not {body!r}")
 
 
 def _definiteness(x: object) -> tuple[bool, ...]:
@@ -106,13 +116,14 @@ def _shaped_as(model: Carried, values: Sequence[ir.Value]) -> Carried:
 def _like(carried: Carried, models: Sequence[ir.Value]) -> list[ir.Value]:
     """What a body gives, in the types that it must have. With no models, it is ignored."""
     if len(given := _each(carried) if models else ()) != len(models):
-        raise Error(f"its function must give {len(models)} values, not {len(given)}")
+        count = f"{len(models)} value{'s' * (len(models) > 1)}"
+        raise Error(f"the body must return {count}, not {len(given)}")
     values = []
     for x, model in zip(given, map(Value, models), strict=True):
         value = x if isinstance(x, Value) else Value.of(model.type, x)
         if {value.element, model.element} == {"index", "i32"}:
             value = value.astype(model.element)
         if (value := Value(ops.conform(value.value, model.type))).type != model.type:
-            raise Error(f"its function must give a {model!r}, not a {value!r}")
+            raise Error(f"the body must return a {model!r}, not a {value!r}")
         values.append(value.value)
     return values

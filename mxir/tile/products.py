@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from mlir import ir
+
 from mxir.dialects import ops
-from mxir.dialects.elements import element_named
+from mxir.dialects.elements import E8M0, I8_CODE_DIVISOR, element_named
 from mxir.dialects.expr import emit
 from mxir.tile.locations import located
 from mxir.tile.values import Value, full, held, scalar
@@ -28,8 +30,7 @@ def scaled_dot(
     Scales are scalars, or one for each row of `a` and each column of `b`, or tiles of E8M0 with one
     for each 32 along K.
     """
-    scales = (x if isinstance(x, Value) else scalar(float(x)) for x in (a_scales, b_scales))
-    operands = [held(a), held(b), held(c), *(x.value for x in scales)]
+    operands = [held(a), held(b), held(c), _scales_of(a, a_scales), _scales_of(b, b_scales)]
     return Value(emit("mx.scaled_dot", operands, c.type))
 
 
@@ -43,7 +44,15 @@ def dequantize(
 ) -> Value:
     """`(codes - zero_points) * scales`, rounded once. The shapes show how many codes along `axis`
     share a scale."""
-    factors = scales if isinstance(scales, Value) else scalar(float(scales))
+    tile, factors = held(codes), _scales_of(codes, scales)
     centres = None if zero_points is None else scalar(zero_points).value
     axis -= len(codes.shape) * (axis >= 0)
-    return Value(ops.dequantize(held(codes), factors.value, centres, element_named(element), axis))
+    return Value(ops.dequantize(tile, factors, centres, element_named(element), axis))
+
+
+def _scales_of(codes: Value, scales: Value | float) -> ir.Value:
+    """The dialect takes any i8 for MX's, which counts in 64ths. Here only E8M0 scales mean that."""
+    factors = scales if isinstance(scales, Value) else Value.of("f32", scales)
+    if codes.element == "i8" and factors.element != E8M0.name:
+        factors = factors.astype("f32") * I8_CODE_DIVISOR
+    return factors.value

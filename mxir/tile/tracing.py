@@ -10,7 +10,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.elements import Element, element_named
-from mxir.dialects.errors import Error
+from mxir.dialects.errors import Diagnostic, Error, IRError
 from mxir.dialects.expr import create
 from mxir.dialects.support.bindings import diagnosed, mlir_context
 from mxir.dialects.support.text import print_module
@@ -18,6 +18,7 @@ from mxir.dialects.types import ArrayType
 from mxir.dialects.verify import verify
 from mxir.formats.quantised import Quantised
 from mxir.tile.arrays import Array
+from mxir.tile.ownership import new_kernel
 from mxir.tile.values import Value
 from mxir.tile.weights import Weights, parameters_like
 
@@ -53,7 +54,7 @@ def kernel(**parameters: ArrayType | Quantised | str) -> Callable[[Callable[...,
             module = ir.Module.create()
             with ir.InsertionPoint(module.body):
                 _, entry = ops.kernel_function(function.__name__.strip("<>"), types)
-            with ir.InsertionPoint(entry):
+            with ir.InsertionPoint(entry), new_kernel():
                 values = iter(entry.arguments)
                 arguments = [
                     (name, _argument(parameters[name], [next(values) for _ in own]))
@@ -61,12 +62,24 @@ def kernel(**parameters: ArrayType | Quantised | str) -> Callable[[Callable[...,
                 ]
                 function(*(x for _, x in arguments[:positional]), **dict(arguments[positional:]))
                 create("func.return")
-            with diagnosed():
-                module.operation.verify()
-            verify(module.operation)
+            _verify(module.operation)
             return Source(print_module(module.operation, locations=True))
 
     return trace
+
+
+def _verify(module: ir.Operation) -> None:
+    try:
+        with diagnosed():
+            module.verify()
+    except IRError as error:
+        if "does not dominate" not in error.diagnostics[0].message:
+            raise
+        advice = Diagnostic(
+            "a value leaves a loop or a branch only by being returned", None, "note"
+        )
+        raise IRError([*error.diagnostics, advice]) from None
+    verify(module)
 
 
 def _types_of(name: str, given: object) -> Mapping[str, ArrayType | Element | str]:

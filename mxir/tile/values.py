@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,20 +21,19 @@ from mxir.dialects.layouts.layout import is_power_of_two
 from mxir.dialects.support.bindings import children, mlir_context, walk
 from mxir.dialects.types import TileType, shape_text
 from mxir.tile.locations import located
+from mxir.tile.ownership import Owned
 
 _FASTMATH_FLAGS = ("afn", "arcp", "contract", "fast", "ninf", "nnan", "nsz", "reassoc")
+# On an i1 these would wrap, or take true for -1.
+_COUNTING = ("addi", "subi", "minsi", "maxsi", "<", ">")
 
 
 class Value(Expr):
     """A scalar or a tile. Operators work by element, and stretch their operands as NumPy's do."""
 
-    __slots__ = ("_type",)
+    value = Owned[ir.Value]()  # type: ignore[assignment]
     __iter__ = None
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to it
-
-    _arith = located(Expr._arith)
-    _compare = located(Expr._compare)
-    apply = located(Expr.apply)
 
     def __init__(self, value: ir.Value) -> None:
         # A debugger may show it after its op is gone. Types outlive ops.
@@ -62,11 +61,53 @@ class Value(Expr):
             encoding = f", encoding={self.encoding!r}" if self.shape else ""
             return f"Value(shape={self.shape}, element={self.element!r}{encoding})"
 
+    @located
+    def __bool__(self) -> bool:
+        raise Error(
+            f"Python cannot branch on {self!r}, which only the kernel will know; use tile.when "
+            "or .where for if, & | ~ for and, or and not, and .minimum or .maximum"
+        )
+
+    @located
+    def __index__(self) -> int:
+        raise Error(
+            f"Python needs a number in place of {self!r}, which only the kernel will know; "
+            "use tile.loop for a range"
+        )
+
+    @located
+    def __floordiv__(self, other: Expr | int) -> Value:
+        """As in Python, also for an index: a user's may be negative."""
+        return self._arith("floordivsi -", other, neutral=1)
+
+    @located
+    def __mod__(self, other: Expr | int) -> Value:
+        return self - self // other * other
+
     def __invert__(self) -> Value:
         return self ^ -1
 
     def __abs__(self) -> Value:
         return self.apply("math.absf" if self.is_float else "math.absi")
+
+    @located
+    def apply(self, name: str, *others: Expr | float) -> Value:
+        # MLIR ends the process if it is asked for an op of no dialect.
+        if not isinstance(name, str) or not ir.Context.current.is_registered_operation(name):
+            raise Error(f"there is no op {name!r}; name one in full, such as 'math.erf'")
+        return super().apply(name, *others)
+
+    @located
+    def _arith(
+        self, names: str, other: Expr | float, neutral: int | None = None, swap: bool = False
+    ) -> Value:
+        first, second = _for_operator(names, self, other)
+        return Expr._arith(first, names, second, neutral, swap)
+
+    @located
+    def _compare(self, predicate: str, other: Expr | float) -> Value:
+        first, second = _for_operator(predicate, self, other)
+        return Expr._compare(first, predicate, second)
 
     def operands(self, *others: Expr | float) -> list[ir.Value]:
         given = [self, *(Value(x.value) for x in others if isinstance(x, Expr))]
@@ -88,7 +129,8 @@ class Value(Expr):
     @located
     def where(self, condition: Expr, otherwise: Expr | float) -> Value:
         """This value where `condition` holds, else `otherwise`."""
-        chosen, other, mask = map(Value, self.operands(otherwise, condition))
+        _require_one_element(self, otherwise)
+        chosen, other, mask = map(Value, self.operands(otherwise, flag(condition)))
         return Expr.where(chosen, mask, other)
 
     @located
@@ -112,7 +154,7 @@ class Value(Expr):
     @located
     def convert(self, encoding: Distributed | None) -> Value:
         """The same tile, held as `encoding` says."""
-        return Value(ops.convert_layout(held(self), encoding))
+        return Value(ops.convert_layout(held(self), encoding, tile_shape(self.shape, encoding)))
 
     @located
     def reduce(self, axis: int | None = None, kind: str = "add") -> Value:
@@ -121,9 +163,9 @@ class Value(Expr):
         `kind` is add, mul, min, max, minnum or maxnum. A mask counts as i32.
         """
         rank = len(self.shape)
-        if axis is not None and not -rank <= axis < rank:
-            raise Error(f"a tile of the shape {self.shape} has no axis {axis}")
-        tile = held(self.astype("i32") if self.element == "i1" else self)
+        if axis is not None and axis not in range(-rank, rank):
+            raise Error(f"a tile of the shape {self.shape} has no axis {axis!r}")
+        tile = held(_counted(self))
         if axis is not None:
             return Value(ops.reduce(tile, axis % rank, kind))
         for each in reversed(range(rank)):
@@ -157,10 +199,33 @@ class Value(Expr):
         return Value(tile if shape == sizes else ops.convert_layout(tile, None, shape))
 
 
+def _counted(x: Value) -> Value:
+    return x.astype("i32") if x.element == "i1" else x
+
+
+def _for_operator(name: str, first: Value, second: Expr | float) -> tuple[Value, Expr | float]:
+    if name.startswith(_COUNTING):
+        first, second = _counted(first), _counted(second) if isinstance(second, Value) else second
+    _require_one_element(first, second)
+    if first.element.startswith("ui"):
+        raise Error(f"operators take no unsigned type; convert {first!r} with astype")
+    if name.startswith("- ") and not first.is_float:
+        raise Error(f"/ needs floats, not {first!r}; use //, or convert it with astype")
+    return first, second
+
+
+def _require_one_element(first: Value, second: object) -> None:
+    """An index goes with any integer."""
+    if not isinstance(second, Value) or first.element == second.element:
+        return
+    if first.is_float or second.is_float or "index" not in (first.element, second.element):
+        raise Error(f"needs one element type in {first!r} and {second!r}; convert one with astype")
+
+
 def _part(key: int | slice, size: int) -> range:
     try:
         taken = range(size)[key]
-    except (IndexError, TypeError, ValueError):
+    except (IndexError, TypeError, ValueError, Error):
         raise Error(f"a tile's axis of {size} takes constants within it, not {key!r}") from None
     part = range(taken, taken + 1) if isinstance(taken, int) else taken
     if part.step != 1 or not is_power_of_two(len(part)) or part.start % len(part):
@@ -184,6 +249,16 @@ def _common_encoding(values: Sequence[Value]) -> Distributed | None:
     return encoded[0].encoding if encoded else None
 
 
+def tile_shape(shape: Sequence[int] | int, encoding: object = None) -> tuple[int, ...]:
+    """As the user gave it, with the encoding that goes with it. A number stands for one axis."""
+    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if not all(isinstance(size, numbers.Integral) for size in sizes):
+        raise Error(f"the shape of a tile must hold Python's integers, not {shape!r}")
+    if not isinstance(encoding, Distributed | None):
+        raise Error(f"expected an encoding, such as tile.Blocked(...), not {encoding!r}")
+    return tuple(map(int, sizes))
+
+
 def stretched(x: Value, shape: tuple[int, ...], encoding: Distributed | None) -> Value:
     """A scalar or a tile as one of this shape. An open encoding gives way to a given one."""
     if x.element == "index":
@@ -201,7 +276,7 @@ def stretched(x: Value, shape: tuple[int, ...], encoding: Distributed | None) ->
 
 def held(tile: object) -> ir.Value:
     if not isinstance(tile, Value) or not tile.shape:
-        raise Error(f"expected a tile, not {tile!r}; tile.full makes one from a scalar")
+        raise Error(f"expected a tile, as an array's load or tile.full gives, not {tile!r}")
     return tile.value
 
 
@@ -237,17 +312,19 @@ def thread_id() -> Value:
 def full(
     shape: Sequence[int], number: Value | float, element: str, encoding: Distributed | None = None
 ) -> Value:
+    shape = tile_shape(shape, encoding)
     if isinstance(number, Value):
-        return stretched(number.astype(element), tuple(shape), encoding)
-    return Value.of(to_type(TileType(tuple(shape), element_named(element), encoding)), number)
+        return stretched(number.astype(element), shape, encoding)
+    return Value.of(to_type(TileType(shape, element_named(element), encoding)), number)
 
 
 @located
 def iota(shape: Sequence[int], axis: int, encoding: Distributed | None = None) -> Value:
     """Each element's index along `axis`, as i32."""
-    if not -len(shape) <= axis < len(shape):
-        raise Error(f"a tile of the shape {tuple(shape)} has no axis {axis}")
-    return Value(ops.iota(tuple(shape), encoding, axis % len(shape)).value)
+    shape = tile_shape(shape, encoding)
+    if axis not in range(-len(shape), len(shape)):
+        raise Error(f"a tile of the shape {shape} has no axis {axis!r}")
+    return Value(ops.iota(shape, encoding, axis % len(shape)).value)
 
 
 @located

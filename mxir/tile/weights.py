@@ -16,7 +16,8 @@ from mxir.formats.quantised import Quantised
 from mxir.runtime.addressing import addressing_class, as_packed
 from mxir.runtime.weights import arguments_of, is_ragged
 from mxir.tile.locations import located
-from mxir.tile.values import Value, iota
+from mxir.tile.ownership import Owned
+from mxir.tile.values import Value, iota, tile_shape
 
 
 def parameters_like(name: str, model: Quantised) -> dict[str, ArrayType | Element | str]:
@@ -33,6 +34,8 @@ def parameters_like(name: str, model: Quantised) -> dict[str, ArrayType | Elemen
 
 class Weights:
     """A quantised tensor in memory, of which a kernel loads dequantised tiles."""
+
+    _arrays = Owned[dict[str, ir.Value]]()
 
     def __init__(self, model: Quantised, arguments: Sequence[ir.Value]) -> None:
         *arrays, k = arguments
@@ -54,7 +57,7 @@ class Weights:
     @located
     def load(self, origin: Sequence[Value | int], shape: Sequence[int], element: str) -> Value:
         """As `Array.load`. Along K, `origin` must evidently be a multiple of `shape`."""
-        if len(shape) != 2:
+        if len(shape := tile_shape(shape)) != 2:
             raise Error(f"a tile of weights has two axes, not {len(shape)}")
         at, axis = [Value(ops.index(x)) for x in origin], self._k_axis
         format_, wanted = self._model._format, element_named(element)

@@ -152,3 +152,16 @@ def test_the_options_of_a_pipelined_loop(rng, chip, options):
     np.testing.assert_array_equal(d, a @ b.T)
     assert kernel.report.lds_bytes >= options["lds_buffers"] * 2 * 64 * 32 * 2
     assert ("s_setprio" in kernel.asm) == ("ping_pong" in options)
+
+
+def test_bytes_with_float_scales_are_integers(rng):
+    def function(codes, scales, y):
+        bytes_, rows = codes.load((0, 0), (32, 32)), scales.load((0, 0), (32, 1))
+        weights = tile.dequantize(bytes_, rows, "f32")
+        y.store(tile.scaled_dot(bytes_, bytes_, weights, rows.astype("f32"), 0.5), (0, 0))
+
+    codes, y = rng.integers(-128, 128, (32, 32), "int8"), np.empty((32, 32), "float32")
+    scales = rng.choice([0.25, 1, 2048], (32, 1)).astype("float16")
+    launched(function, "gfx1201", codes, scales, y)
+    weights = codes * scales.astype(float)
+    np.testing.assert_array_equal(y, weights @ codes * 0.5 + weights)

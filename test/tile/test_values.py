@@ -128,6 +128,38 @@ def test_a_value_shows_its_shape_type_and_encoding():
     ]
 
 
+def test_indices_and_conditions_compute_as_in_python():
+    def results(index):
+        below, yes, no = index - 7, index == 0, index > 0
+        return below // 2, below // 3, below % 3, below % 4, yes + yes, no - yes, yes > no
+
+    def function(y):
+        for place, result in enumerate(results(tile.workgroup_id(0))):
+            y[place] = result
+
+    y = np.full(7, 99, "int32")
+    launched(function, "gfx1201", y)
+    assert y.tolist() == list(results(0))
+
+
+@pytest.mark.parametrize("use", [lambda x, tile_: tile_ + 1, lambda x, tile_: x.size(0)])
+def test_a_value_of_another_kernel_is_refused(use):
+    kept, trace = [], tile.kernel(x=tile.matrix("f32"))
+    trace(lambda x: kept.extend((x, load(x))))
+    with pytest.raises(mxir.IRError, match="belongs to another kernel"):
+        trace(lambda x: use(*kept))
+
+
+def test_a_value_that_escapes_its_loop_is_explained():
+    def function(x):
+        escaped = []
+        tile.loop(0, 2, 1, lambda i, _: escaped.append(load(x)))
+        x.store(escaped[0], (0, 0))
+
+    with pytest.raises(mxir.IRError, match="leaves a loop or a branch only by being returned"):
+        tile.kernel(x=tile.matrix("f32"))(function)
+
+
 def load(x, encoding=ROWS):
     return x.load((0, 0), (8, 32), encoding)
 
@@ -156,9 +188,30 @@ BOTH = r"per_lane ?= ?.1, 4.*per_lane ?= ?.4, 1"
         (lambda x: x.load((0, 0), (8, 32), mask=load(x)), "expected a condition"),
         (lambda x: x.atomic_add(1, (0, 0), mask=load(x) > 0), "takes a scalar mask"),
         (lambda x: tile.when(load(x) > 0, lambda: None), "can branch only on a scalar"),
-        (lambda x: tile.when(x[0, 0] > 0, lambda: 1, lambda: None), "must give 1 values, not 0"),
+        (lambda x: tile.when(x[0, 0] > 0, lambda: 1, lambda: None), "must return 1 value, not 0"),
         (lambda x: tile.loop(0, 2, 0, lambda i, _: None), "must be positive"),
-        (lambda x: tile.loop(0, 2, 1, lambda i, _: None, lds_buffers=9), "from 1 to 8"),
+        (
+            lambda x: tile.loop(0, 2, 1, lambda i, _: None, prefetch=True, lds_buffers=9),
+            "from 1 to 8",
+        ),
+        (lambda x: tile.loop(0, 2, 1, lambda i, _: None, lds_buffers=2), "prefetch=True"),
+        (lambda x: tile.when(x[0, 0] > 0, x.store(load(x), (0, 0))), "expected a function"),
+        (lambda x: load(x).apply("erf"), "there is no op 'erf'"),
+        (lambda x: load(x) / x.size(1), "one element type in .*'f32'.* and .*'index'"),
+        (lambda x: load(x).where(True, load(x).astype("f16")), "one element type"),
+        (lambda x: load(x).where(load(x), 0), "expected a condition"),
+        (lambda x: load(x).astype("ui8") + 1, "no unsigned type"),
+        (lambda x: x.size(0) / 2, "use //"),
+        (lambda x: load(x) + np.ones(32), "expected a value of the kernel or a number"),
+        (lambda x: range(x.size(0)), "use tile.loop"),
+        (lambda x: max(x.size(0), 1), "use tile.when"),
+        (lambda x: x.load((0, 0), (x.size(0), 32)), "must hold Python's integers"),
+        (lambda x: x.load((0, 0), (8, 32), "f16"), "expected an encoding"),
+        (lambda x: x.load(0, 32), "needs 2 indices"),
+        (lambda x: x[0, tile.iota(8, 0)], "goes in the origin of load"),
+        (lambda x: x.store(tile.iota(8, 0), (0, 0)), "convert it with astype"),
+        (lambda x: load(x).reduce("max"), "has no axis 'max'"),
+        (lambda x: tile.dot(load(x)[0], load(x).T), "needs matrices"),
         (lambda x: tile.fastmath("quick"), "'quick' is no fastmath flag"),
         (lambda x: load(x) + "1", "expected a value of the kernel or a number"),
     ],
