@@ -71,6 +71,19 @@ def is_elementwise(op: ir.Operation) -> bool:
     return op.name.startswith(("arith.", "math.")) or op.name == "tensor.bitcast"
 
 
+def is_only_stored(tile: ir.Value) -> bool:
+    """Whether nothing but stores depend on it, element by element."""
+    pending = [tile]
+    seen: set[ir.Operation] = set()
+    while pending:
+        for op in set(users(pending.pop())) - seen:
+            if op.name not in ("mx.store", "mx.convert_layout") and not is_elementwise(op):
+                return False
+            seen.add(op)
+            pending += op.results
+    return True
+
+
 def is_graph_level(function: ir.Operation) -> bool:
     """Whether its tensors without an encoding are untiled operands. Otherwise they are tiles."""
     if walk(function, *GRAPH_OPS):

@@ -28,7 +28,9 @@ def remark(op: ir.Operation, message: str) -> None:
     function = op
     while function.name != "func.func" and function.parent is not None:
         function = function.parent
-    ops.set_attribute(function, NOTES, [*attribute_of(function, NOTES, ()), str(diagnostic)])
+    if str(diagnostic) in (notes := attribute_of(function, NOTES, ())):  # of a copy of the op
+        return
+    ops.set_attribute(function, NOTES, [*notes, str(diagnostic)])
     for listener in _LISTENERS.get():
         listener(diagnostic)
 

@@ -164,11 +164,12 @@ class PlaceBarriers:
     name: ClassVar[str] = "mx-place-barriers"
 
     def __call__(self, module: ir.Operation) -> None:
+        from mxir.dialects.ops import STORES
         from mxir.lowering.transforms.allocation import allocate_lds
         from mxir.lowering.transforms.barriers import place_barriers
         from mxir.lowering.transforms.pipelining.ping_pong import ping_pong
 
-        for function in _functions(module, "mx.lds_alloc", "scf.for", "scf.while"):
+        for function in _functions(module, "mx.lds_alloc", "scf.for", "scf.while", *STORES):
             allocate_lds(function)
             ping_pong(function)
             place_barriers(function)

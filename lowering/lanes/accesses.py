@@ -15,6 +15,7 @@ from mxir.dialects.attributes import tile_type
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
 from mxir.dialects.layouts.layout import Coordinate
+from mxir.dialects.remarks import remark
 from mxir.dialects.types import ACCESS_BITS
 from mxir.lowering.lanes.arrays import Array, all_of, total
 from mxir.lowering.lanes.converter import Converter
@@ -126,8 +127,7 @@ class _Runs(Access):
         else:
             # In a gather or a scatter, the batch's indices follow the column.
             first = op.operands[1 - len(indices) if rows else axis]
-            runs = (uniform_run(mask, axis) for mask in self._masks)
-            length = math.gcd(self._piece_length(axis, known_divisor(first)), *runs)
+            length = self._allowed_length(axis, first)
         bits = length * tile.element.bits
         if bits not in (8, 16, 32, 64, 96, 128):
             raise Error(
@@ -163,6 +163,24 @@ class _Runs(Access):
         edges = zip(self._edges, self._known_strides, strict=True)
         is_clipped = isinstance(self.transport, Descriptor)
         return is_clipped and any(edge == "none" and step != 0 for edge, step in edges)
+
+    def _allowed_length(self, axis: int, origin: ir.Value) -> int:
+        """With a remark if the origin or a mask allows less than the array's promises would."""
+        possible = self._piece_length(axis, ACCESS_BITS)
+        aligned = self._piece_length(axis, known_divisor(origin))
+        length = math.gcd(aligned, *(uniform_run(mask, axis) for mask in self._masks))
+        is_written_by_hand = self._array.checks_batch
+        if length < possible and is_written_by_hand:
+            bits = self.tile.element.bits
+            cause = (
+                f"its origin along the contiguous axis is not evidently a multiple of {possible}"
+                if length == aligned
+                else f"its mask is not evidently the same for each run of {possible} elements"
+            )
+            remark(
+                self._op, f"moves {length * bits} bits at a time, not {possible * bits}: {cause}"
+            )
+        return length
 
     def _piece_length(self, axis: int, divisor: int) -> int:
         """The longest run that a lane holds, is aligned well enough, and that no edge can cut."""

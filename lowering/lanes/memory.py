@@ -7,7 +7,6 @@ from mlir import ir
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of
 from mxir.dialects.errors import Error
-from mxir.dialects.support.bindings import users
 from mxir.lowering.lanes import atomics, six_bits
 from mxir.lowering.lanes.accesses import access_of
 from mxir.lowering.lanes.arrays import Array
@@ -34,7 +33,7 @@ def _load(
     type_ = vector_of(len(access.pieces[0]), lane_type(tile.element))
     access.transport.state_promises(tile.shape)
     # A wave that holds copies stores none, so it may as well load what another is replacing.
-    is_spare = not all(map(any, tile.layout.waves)) and _is_only_stored(op.results[0])
+    is_spare = not all(map(any, tile.layout.waves)) and ops.is_only_stored(op.results[0])
     is_wanted = converter.is_first_holder(tile.layout) if is_spare else None
     places = (place.wanted_if(is_wanted) for place in access.places())
     loaded = dict(zip(access.pieces, access.transport.load(access.piece_type, places), strict=True))
@@ -61,16 +60,3 @@ def _store(
     pieces = (bitcast(values.take(piece), access.piece_type) for piece in access.pieces)
     access.transport.store(pieces, places)
     return None
-
-
-def _is_only_stored(tile: ir.Value) -> bool:
-    """Whether nothing but stores depend on it, element by element."""
-    pending = [tile]
-    seen: set[ir.Operation] = set()
-    while pending:
-        for op in set(users(pending.pop())) - seen:
-            if op.name not in ("mx.store", "mx.convert_layout") and not ops.is_elementwise(op):
-                return False
-            seen.add(op)
-            pending += op.results
-    return True

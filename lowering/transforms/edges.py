@@ -24,6 +24,7 @@ from mlir import ir
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of, tile_type
 from mxir.dialects.expr import Expr, create
+from mxir.dialects.remarks import remark
 from mxir.dialects.support.bindings import at, children, erase, producer, walk
 from mxir.dialects.types import ACCESS_BITS, MAX_SIZE
 from mxir.lowering.transforms.divisibility import known_divisor
@@ -119,6 +120,12 @@ def _checks(analysis: LoopAnalysis) -> list[_Check]:
             is_costly = advance != 0 or (axis == contiguous and is_cut)
             if is_costly and advance is not None and 0 <= advance <= MAX_SIZE:
                 checks.append(_Check(load, axis, origin, extent, advance))
+            if is_costly and advance == 0:
+                remark(
+                    load,
+                    "keeps its loop from prefetching in a workgroup whose tile crosses the end of "
+                    f"the contiguous axis; promise a multiple of {piece} to avoid that",
+                )
     return checks
 
 

@@ -17,47 +17,40 @@ from mxir.lowering.transforms.divisibility import known_divisor
 
 _ENOUGH = 1 << 8
 _MAX_DEPTH = 16
+_MOVES = ("mx.broadcast", "tensor.splat", "mx.convert_layout", "mx.transpose")
 # By arith.cmpi's predicate, the operand that may count up: that of `<` or `>=`, signed or not.
 _COUNTING_SIDE = {2: 0, 5: 0, 6: 0, 9: 0, 3: 1, 4: 1, 7: 1, 8: 1}
 
 
 def uniform_run(mask: ir.Value, axis: int) -> int:
-    """A power of two. Each aligned run of that many elements along `axis` has one value."""
-
-    def source_of(tile: ir.Value) -> ir.Value:
-        """Looks through the ops that leave each element at its place along the axis."""
-        while op := producer(tile, "mx.broadcast", "tensor.splat", "mx.convert_layout"):
-            if (
-                op.name == "mx.convert_layout"
-                and len({shape_of(x.type) for x in (tile, *op.operands)}) > 1
-            ):
-                break
-            tile = op.operands[0]
-        return tile
+    """A power of two. Each aligned run of that many elements along `axis`, which counts from the
+    end, has one value."""
 
     @functools.cache
-    def uniform(value: ir.Value, depth: int) -> int:
-        op = producer(value := source_of(value))
-        if not is_tensor(value.type) or shape_of(value.type)[axis] == 1:
+    def uniform(value: ir.Value, axis: int, depth: int) -> int:
+        value, axis = _source(value, axis)
+        if _is_single(value, axis):
             return _ENOUGH
-        if op is None or depth == 0:
+        if (op := producer(value)) is None or depth == 0:
             return 1
         if op.name == "mx.iota":
-            return 1 if counting(value, depth) > 1 else _ENOUGH
+            return 1 if counting(value, axis, depth) > 1 else _ENOUGH
         if not ops.is_elementwise(op):
             return 1
-        run = math.gcd(_ENOUGH, *(uniform(x, depth - 1) for x in op.operands))
+        run = math.gcd(_ENOUGH, *(uniform(x, axis, depth - 1) for x in op.operands))
         side = (
             _COUNTING_SIDE.get(attribute_of(op, "predicate")) if op.name == "arith.cmpi" else None
         )
         if side is None:
             return run
-        return max(run, min(counting(op.operands[side], depth), multiple(op.operands[1 - side])))
+        counter, bound = op.operands[side], op.operands[1 - side]
+        return max(run, min(counting(counter, axis, depth), multiple(bound)))
 
-    def counting(value: ir.Value, depth: int) -> int:
+    def counting(value: ir.Value, axis: int, depth: int) -> int:
         """Each aligned run of this many elements counts up from a multiple of its length."""
-        op = producer(value := source_of(value), "mx.iota", "arith.addi", "arith.subi")
-        if op is None or depth == 0 or not is_tensor(value.type):
+        value, axis = _source(value, axis)
+        op = producer(value, "mx.iota", "arith.addi", "arith.subi")
+        if op is None or depth == 0 or _is_single(value, axis):
             return 1
         if op.name == "mx.iota":
             shape = shape_of(value.type)
@@ -65,11 +58,13 @@ def uniform_run(mask: ir.Value, axis: int) -> int:
         first, second = op.operands
         if op.name == "arith.addi" and multiple(first) > 1:
             first, second = second, first
-        return min(counting(first, depth - 1), multiple(second))
+        return min(counting(first, axis, depth - 1), multiple(second))
 
     def multiple(value: ir.Value) -> int:
         """What divides it, if it is one number."""
-        if not is_tensor((value := source_of(value)).type):
+        while op := producer(value, *_MOVES):
+            value = op.operands[0]
+        if not is_tensor(value.type):
             return known_divisor(value)
         op = producer(value, "arith.constant")
         number = op.attributes["value"] if op else None
@@ -77,4 +72,28 @@ def uniform_run(mask: ir.Value, axis: int) -> int:
             return 1
         return math.gcd(ir.IntegerAttr(number.get_splat_value()).value, _ENOUGH)
 
-    return uniform(mask, _MAX_DEPTH)
+    return uniform(mask, axis, _MAX_DEPTH)
+
+
+def _is_single(value: ir.Value, axis: int) -> bool:
+    return not is_tensor(value.type) or shape_of(value.type)[axis] == 1
+
+
+def _source(tile: ir.Value, axis: int) -> tuple[ir.Value, int]:
+    """Follows an axis through the ops that keep the order of its elements."""
+    while not _is_single(tile, axis) and (op := producer(tile, *_MOVES)):
+        if op.name == "mx.transpose":
+            axis = {-1: -2, -2: -1}.get(axis, axis)
+        elif op.name == "mx.convert_layout":
+            if "at" in op.attributes:
+                break
+            # It may add or drop axes of length 1.
+            before, after = (_long_axes(x) for x in (op.operands[0], tile))
+            axis = before[after.index(axis)]
+        tile = op.operands[0]
+    return tile, axis
+
+
+def _long_axes(tile: ir.Value) -> list[int]:
+    shape = shape_of(tile.type)
+    return [axis for axis in range(-len(shape), 0) if shape[axis] != 1]

@@ -99,7 +99,7 @@ def test_an_atomic_races_with_plain_accesses(
     def function(x, y):
         def access():
             if plain == "load":
-                y.store(tile.full((32, 32), x[0], "i32", rows_of("gfx1201")), (0, 0))
+                y.store(x.load((tile.iota((32, 32), 0, rows_of("gfx1201")) % 1,), (32, 32)), (0, 0))
             else:
                 y.store(tile.full((32, 32), 0, "i32", rows_of("gfx1201")), (0, 0))
                 x[0] = 1

@@ -3,7 +3,14 @@
 import numpy as np
 import pytest
 from support import aligned, poisoned, random
-from tile_runs import access_bits, compiled, launched, on_each_transport, on_every_family, rows_of
+from tile_runs import (
+    access_bits,
+    compiled,
+    launched,
+    on_each_transport,
+    on_every_family,
+    rows_of,
+)
 
 import mxir
 from mxir import tile
@@ -55,6 +62,46 @@ def test_a_mask_narrows_accesses_only_as_far_as_it_must(rng, chip, condition, bi
     kernel = launched(function, chip, x, y, 11)
     np.testing.assert_array_equal(y, np.where(condition(*np.indices(x.shape), 11), x, np.nan))
     assert min(access_bits(kernel, "load")) == min(access_bits(kernel, "store")) == bits
+    assert len(kernel.notes) == 2 * (bits < 128)
+    assert all(f"{bits} bits at a time, not 128: its mask" in note for note in kernel.notes)
+
+
+def test_a_mask_stays_uniform_through_new_axes_and_transposition(rng):
+    def function(x, y, n):
+        loaded = x.load((0, 0), (32, 64), mask=tile.iota(64, 0) < 40)
+        y.store(loaded, (0, 0), mask=(tile.iota((64, 32), 1) < n).T)
+
+    x, y = aligned(random(rng, (32, 64), "float16")), aligned(poisoned((32, 64), "float16"))
+    kernel = launched(function, "gfx1201", x, y, 11)
+    rows, columns = np.indices(x.shape)
+    np.testing.assert_array_equal(y, np.where(rows < 11, x * (columns < 40), np.nan))
+    assert access_bits(kernel, "load") == access_bits(kernel, "store") == {128}
+
+
+def test_an_origin_that_narrows_an_access_gets_a_note():
+    def function(x, n):
+        x.store(x.load((0, n // 8 * 8), (32, 64)), (32, n))
+
+    [note] = compiled(function, "gfx1201", aligned(np.zeros((64, 64), "float16")), 3).notes
+    assert "'mx.store' op moves 16 bits at a time, not 128: its origin" in note
+
+
+def test_a_store_waits_for_the_waves_that_load_copies(rng):
+    def function(row, y, count):
+        scales = row.load((0, 0), (1, 32))
+        row.store(scales + 1, (0, 0))
+        y.store(y.load((0, 0), (64, 32)) * scales, (0, 0))
+
+        def add(i, _):
+            count[0] += i
+
+        tile.loop(0, 5, 1, add)
+
+    row, y = (random(rng, shape, "float32") for shape in ((1, 32), (64, 32)))
+    count, expected = np.int32([1]), (row + 1, y * row, [11])
+    launched(function, "gfx1201", row, y, count)
+    for found, wanted in zip((row, y, count), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted)
 
 
 @pytest.mark.slow

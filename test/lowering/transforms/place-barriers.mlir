@@ -108,3 +108,17 @@ func.func @in_a_loop_without_stores_it_orders_only_lds(%x: !tile, %n: index) {
   }
   return
 }
+
+// CHECK-LABEL: func @a_store_waits_for_every_waves_load_of_a_scalar
+// CHECK-NEXT: memref.load
+// CHECK-NEXT: memref.store %{{.+}}, %arg1
+// CHECK-NEXT: mx.barrier
+// CHECK-NEXT: memref.store %{{.+}}, %arg0
+// CHECK-NEXT: memref.store
+func.func @a_store_waits_for_every_waves_load_of_a_scalar(%x: memref<?xi32>, %y: memref<?xi32>, %i: index, %j: index) {
+  %old = memref.load %x[%i] : memref<?xi32>
+  memref.store %old, %y[%i] : memref<?xi32>
+  memref.store %old, %x[%j] : memref<?xi32>
+  memref.store %old, %x[%i] : memref<?xi32>
+  return
+}

@@ -38,6 +38,7 @@ def test_each_iteration_sees_its_own_tiles_in_order(chip, way, rng):
 
     kernel = mxir.compile(horner, target=chip)
     assert "mxir.promised_room" in kernel.lowered
+    assert any("promise a multiple of 8" in note for note in kernel.notes) == (way == "across")
     for shapes, start, stop in [
         (((9, 160), (40, 32)), 0, 160),  # whole tiles
         (((5, 107), (77, 35)), 0, 200),  # the arrays end at different iterations, before the loop
