@@ -12,11 +12,12 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import element_of, is_tensor, tile_type, to_type
-from mxir.dialects.elements import BF16, E8M0, F16, F32, F64, I8, I32, Element
+from mxir.dialects.elements import BF16, E8M0, F16, F32, F64, I8, I8_CODE_DIVISOR, I32, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.hardware.instructions import MX_BLOCK, instructions_for
 from mxir.dialects.hardware.targets import Target
+from mxir.dialects.layouts.encodings import matrix_encoding
 from mxir.dialects.remarks import remark
 from mxir.dialects.rules import has_encodings
 from mxir.dialects.support.bindings import at, walk
@@ -29,12 +30,15 @@ _EXACT_DEPTH = 256  # so many products of bytes add up exactly in f32
 
 
 def widen_dots(function: ir.Operation, target: Target) -> None:
-    for op in walk(function, "mx.dot", "mx.scaled_dot"):
-        with ir.InsertionPoint(op), at(op):
-            if op.name == "mx.scaled_dot" and not has_encodings(op):
+    for op in walk(function, "mx.scaled_dot"):
+        with at(op):
+            if not has_encodings(op):
                 _require_fitting_scales(op)
-            if is_open(op.results[0]):
-                rewrite = _widened if op.name == "mx.dot" else _by_blocks
+    # Each step leaves dots that the next may have to rewrite again.
+    steps = ("mx.scaled_dot", _by_blocks), ("mx.scaled_dot", _scaled_after), ("mx.dot", _widened)
+    for name, rewrite in steps:
+        for op in (x for x in walk(function, name) if is_open(x.results[0])):
+            with ir.InsertionPoint(op), at(op):
                 if (result := rewrite(Dot(op, target), target)) is not None:
                     replace_op(op, [result])
 
@@ -70,7 +74,9 @@ def _widened(dot: Dot, target: Target) -> ir.Value | None:
         if operand == total:
             break
     else:
-        raise Error(_no_instruction(dot, target))
+        raise Error(
+            f"{_no_instruction(dot, target)}; convert its operands and accumulator to floats"
+        )
     way = f"multiplies {operand} into {total}" + ("" if has_instruction else " with vector FMAs")
     remark(dot.op, f"{_no_instruction(dot, target)}, so it {way}")
     if given == (operand, operand, total):
@@ -80,8 +86,21 @@ def _widened(dot: Dot, target: Target) -> ir.Value | None:
     if total.is_float == dot.c.element.is_float:
         product = ops.dot(a.value, b.value, ops.convert(c, total).value)
         return ops.convert(Expr(product), dot.c.element).value
-    product = ops.dot(a.value, b.value, constant(to_type(replace(dot.c, element=total)), 0))
-    return (c + ops.convert(Expr(product), dot.c.element)).value
+    zeros, depth = constant(to_type(replace(dot.c, element=total)), 0), dot.a.shape[-1]
+    for start in range(0, depth, _EXACT_DEPTH):
+        left, right = (_along_k(x.value, i, start, _EXACT_DEPTH) for i, x in enumerate((a, b)))
+        c += ops.convert(Expr(ops.dot(left, right, zeros)), dot.c.element)
+    return c.value
+
+
+def _along_k(tile: ir.Value, side: int, start: int, length: int) -> ir.Value:
+    """A part of A, or with `side` 1 of B, or of their scales."""
+    shape = list(tile_type(tile.type).shape)
+    if shape[-1 - side] <= length:
+        return tile
+    origin = [0] * len(shape)
+    shape[-1 - side], origin[-1 - side] = length, start
+    return ops.convert_part(tile, None, tuple(shape), origin)
 
 
 def _opened(tile: ir.Value) -> ir.Value:
@@ -96,9 +115,8 @@ def _wider_types(dot: Dot) -> Iterator[tuple[Element, Element]]:
             return
         if all(x == I8 or x.bits < 8 for x in operands):
             yield I8, I32
-        if dot.a.shape[-1] <= _EXACT_DEPTH:
-            yield from ((F16, F32), (F32, F32))
-    elif all(x.is_float and x.bits <= max(32, total.bits) for x in operands):
+        yield from ((F16, F32), (F32, F32))
+    elif all(x.bits <= (max(32, total.bits) if x.is_float else 8) for x in operands):
         wide = {x for x in operands if x.bits > 8 or x == E8M0}
         if total != F64:
             yield from ((half, F32) for half in (F16, BF16) if wide <= {half})
@@ -108,38 +126,44 @@ def _wider_types(dot: Dot) -> Iterator[tuple[Element, Element]]:
 def _has_instruction(dot: Dot, operand: Element, total: Element, target: Target) -> bool:
     problem = (*dot.c.shape[-2:], dot.a.shape[-1])
     rows = instructions_for(target.generation, operand, operand, total)
-    return any(all(map(int.__ge__, problem, row.shape)) for row in rows)
+    usual = matrix_encoding(target.generation, (1, 1), total).instructions
+    return any(row in usual and all(map(int.__ge__, problem, row.shape)) for row in rows)
 
 
 def _by_blocks(dot: Dot, target: Target) -> ir.Value | None:
     """Without scaled instructions, each block along K gets a dot whose result is scaled."""
-    (m, depth), n = dot.a.shape[-2:], dot.b.shape[-1]
+    depth = dot.a.shape[-1]
     a, b, accumulator, *scales = dot.op.operands
     if not has_block_scales(dot.op):
-        if not dot.instruction:
-            raise Error(_no_instruction(dot, target))
         return None
     counts = [
         tile_type(x.type).shape[-1 - i] if is_tensor(x.type) else 0 for i, x in enumerate(scales)
     ]
-    is_mx = all(element_of(x.type) == E8M0 for x in scales) and set(counts) <= {
-        0,
-        depth // MX_BLOCK,
-    }
-    if is_mx and dot.instruction:
+    are_e8m0 = all(element_of(x.type) == E8M0 for x in scales)
+    if dot.instruction and are_e8m0 and set(counts) <= {0, depth // MX_BLOCK}:
         return None
     block = depth // max(counts)
     remark(dot.op, f"has no scaled instruction on {target.name}, so it scales each block's sum")
-
-    def part(tile: ir.Value, side: int, start: int, length: int) -> ir.Value:
-        shape, origin = ((length, n), (start, 0)) if side else ((m, length), (0, start))
-        return ops.convert_part(tile, None, shape, origin)
-
     for start in range(0, depth, block):
         factors = [
-            part(x, side, start * count // depth, 1) if count > 1 else x
+            _along_k(x, side, start * count // depth, 1) if count > 1 else x
             for side, (x, count) in enumerate(zip(scales, counts, strict=True))
         ]
-        operands = [part(a, 0, start, block), part(b, 1, start, block), accumulator, *factors]
-        accumulator = emit("mx.scaled_dot", operands, accumulator.type)
+        parts = _along_k(a, 0, start, block), _along_k(b, 1, start, block)
+        accumulator = emit("mx.scaled_dot", [*parts, accumulator, *factors], accumulator.type)
     return accumulator
+
+
+def _scaled_after(dot: Dot, target: Target) -> ir.Value | None:
+    """A scaled dot that fits no instruction becomes a plain one, which can be widened."""
+    if dot.instruction:
+        return None
+    a, b, accumulator, *scales = dot.op.operands
+    tile = to_type(dot.c)
+    factors = []
+    for operand, scale in zip((dot.a, dot.b), scales, strict=True):
+        factor = ops.convert(Expr(_opened(scale) if is_tensor(scale.type) else scale), F32)
+        factor = factor * (1 / I8_CODE_DIVISOR) if operand.element == I8 else factor
+        factors.append(Expr(ops.broadcast(factor.value, tile)))
+    product = Expr(ops.dot(a, b, constant(tile, 0)))
+    return product.apply("math.fma", factors[0] * factors[1], Expr(accumulator)).value

@@ -205,6 +205,9 @@ def test_an_encoding_that_the_author_gave_is_kept(chip, given, rng):
         ("gfx950", ("i8", "i8", "i32"), (32, 32, 128), None),
         ("gfx1250", ("f16", "f16", "f32"), (32, 32, 16), "f32 into f32"),
         ("sm_90", ("i8", "i8", "i32"), (32, 8, 32), "f16 into f32"),
+        ("sm_90", ("i8", "i8", "i32"), (16, 8, 512), "f16 into f32"),
+        ("gfx1201", ("f16", "i8", "f32"), (16, 16, 16), "f16 into f32"),
+        ("gfx942", ("f16", "f16", "f32"), (32, 32, 8), "f32 into f32"),
         ("gfx1201", ("bf16", "bf16", "f32"), (2, 32, 16, 32), None),
         ("gfx1100", ("f32", "f32", "f32"), (2, 16, 16, 8), "f32 into f32 with vector FMAs"),
     ],
@@ -253,6 +256,45 @@ def test_a_scaled_dot(chip, a_element, blocks, rng):
     is_native = chip in ("gfx950", "gfx1250") and a_element != "f16" and blocks > 1
     assert "_scale_" in kernel.asm or not is_native
     assert bool(kernel.report.notes) == (blocks > 1 and not is_native)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("chip", "element", "shape", "blocks"),
+    [
+        ("gfx1250", "f8E4M3FN", (16, 32, 16), 1),
+        ("gfx942", "i8", (1, 16, 64), 2),
+        ("sm_90", "f32", (16, 16, 32), 1),
+    ],
+)
+def test_a_scaled_dot_without_an_instruction(chip, element, shape, blocks, rng):
+    (m, n, k), matrix = shape, tile.matrix(element)
+
+    @tile.kernel(a=matrix, b=matrix, rows=tile.matrix("f32"), y=tile.matrix("f32"))
+    def product(a, b, rows, y):
+        operands = a.load((0, 0), (m, k)), b.load((0, 0), (k, n)), tile.full((m, n), 1, "f32")
+        y.store(tile.scaled_dot(*operands, rows.load((0, 0), (m, blocks)), 2), (0, 0))
+
+    a, b = integers(rng, (m, k), element), integers(rng, (k, n), element)
+    rows = integers(rng, (m, blocks), "f32")
+    y, kernel = run(product, chip, (m, n), a, b, rows)
+    np.testing.assert_array_equal(y, exact(a) * rows.repeat(k // blocks, 1) @ exact(b) * 2 + 1)
+    assert any("has no instruction" in note for note in kernel.notes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chip", ["gfx1201", "sm_90"])
+def test_a_tile_of_codes_looks_up_a_dots_operand_in_a_vector(chip, rng):
+    types = {"codes": tile.matrix("i8"), "table": tile.array("f16", (None,), (1,))}
+
+    @tile.kernel(**types, y=tile.matrix("f32"))
+    def gram(codes, table, y):
+        values = table.load(codes.load((0, 0), (32, 32)), (32, 32))
+        y.store(tile.dot(values, values.T), (0, 0))
+
+    codes, table = rng.integers(0, 16, (32, 32), "i1"), integers(rng, 16, "f16")
+    y, _ = run(gram, chip, (32, 32), codes, table)
+    np.testing.assert_array_equal(y, exact(table[codes]) @ exact(table[codes]).T)
 
 
 @pytest.mark.slow
