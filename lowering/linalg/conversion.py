@@ -19,7 +19,7 @@ from mxir.dialects import ops
 from mxir.dialects.attributes import element_of, from_attribute, shape_of, to_type
 from mxir.dialects.elements import I16, Element
 from mxir.dialects.errors import Error
-from mxir.dialects.expr import Expr, create, emit, with_element
+from mxir.dialects.expr import Expr, create, emit, scalar_type, with_element
 from mxir.dialects.signature import ANY_TARGET, INTERFACE, Interface, Parameter, Source
 from mxir.dialects.support.bindings import at, erase, error_at, walk
 from mxir.dialects.types import ACCESS_BITS, ArrayType, Global
@@ -31,16 +31,25 @@ _OPEN = ir.ShapedType.get_dynamic_stride_or_offset()
 
 
 def convert_function(function: ir.Operation) -> None:
+    module, name = function.parent, _name_of(function)
+    for call in walk(module, "func.call") if module else ():
+        if ir.FlatSymbolRefAttr(call.attributes["callee"]).value == name:
+            raise error_at(
+                call, f"calls @{name}, which becomes a kernel; only a launch can run one"
+            )
     with at(function):
         traced = trace(function)
         kernel = _Kernel(function, traced, contraction_of(traced))
         with ir.InsertionPoint(function):
             kernel.build()
-    module = function.parent
     erase(function)
     if module and not walk(module, "memref.get_global"):
         for constant in (x for x in walk(module, "memref.global") if "constant" in x.attributes):
             erase(constant)
+
+
+def _name_of(function: ir.Operation) -> str:
+    return ir.StringAttr(function.attributes["sym_name"]).value
 
 
 class _Kernel:
@@ -59,10 +68,12 @@ class _Kernel:
         }
         for source in (self.a, self.b, *self.reads.values()):
             if self.writes.get(source.argument, source) != source:
+                is_tensor = isinstance(traced.types[source.argument], ir.RankedTensorType)
+                advice = "; mark it {bufferization.writable = false} for a new result" * is_tensor
                 raise error_at(
                     product.sum.op,
                     f"would overwrite argument {source.argument} while other workgroups read it; "
-                    "an output may be read only at the element that is being written",
+                    f"an output may be read only at the element that is being written{advice}",
                 )
         others = sorted(
             {*self.reads.values(), *self.writes.values()}, key=lambda x: (x.argument, x.axes)
@@ -102,8 +113,7 @@ class _Kernel:
         return parameters
 
     def build(self) -> None:
-        name = ir.StringAttr(self.function.attributes["sym_name"]).value
-        kernel, entry = ops.kernel_function(name, self._parameters())
+        kernel, entry = ops.kernel_function(_name_of(self.function), self._parameters())
         interface = Interface(tuple(self.arguments), tuple(self.sources))
         ops.set_attribute(kernel, INTERFACE, interface.fields())
         kernel.attributes[ANY_TARGET] = ir.UnitAttr.get()
@@ -201,7 +211,7 @@ def _compute(term: Term, values: dict[Term, ir.Value], product: ir.Value) -> ir.
             total += ops.convert(initial, element_of(product.type))
         return ops.convert(total, element_of(term.type)).value
     assert isinstance(term, Apply)
-    operands, type_ = [values[x] for x in term.operands], term.op.result.type
+    operands, type_ = [values[x] for x in term.operands], scalar_type(term.op.result.type)
     if any(isinstance(x.type, ir.ShapedType) for x in operands):
         operands = [_everywhere(x, product) for x in operands]
         type_ = with_element(product.type, element_of(type_))

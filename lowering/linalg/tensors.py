@@ -41,6 +41,13 @@ class Tensor:
         return Tensor(op, type_, self.loops, lambda axes: self.element(own(axes)))
 
 
+def element_at(operand: Tensor | Term, axes: Axes) -> Term:
+    term = operand.element(axes) if isinstance(operand, Tensor) else operand
+    if term is None:
+        raise Error("reads a tensor that holds nothing yet; linalg.fill it first")
+    return term
+
+
 def picked(picks: Picks, axes: Sequence[str]) -> Axes:
     return tuple("" if pick is None else axes[pick] for pick in picks)
 
@@ -67,9 +74,13 @@ def indexing_maps(op: ir.Operation) -> list[ir.AffineMap]:
     return [ir.AffineMapAttr(map_).value for map_ in maps or ()]
 
 
+def is_arithmetic(op: ir.Operation) -> bool:
+    return op.name.startswith(("arith.", "math.")) and len(op.results) == 1
+
+
 def is_scalar_op(op: ir.Operation) -> bool:
     is_shaped = any(isinstance(x.type, ir.ShapedType) for x in (*op.operands, *op.results))
-    return op.name.startswith(("arith.", "math.")) and len(op.results) == 1 and not is_shaped
+    return is_arithmetic(op) and not is_shaped
 
 
 def scalar_term(op: ir.Operation, operands: Sequence[Term]) -> Term:
@@ -132,11 +143,7 @@ class Structured:
             body(self.op).arguments, self.operands, self.picks, strict=True
         ):
             if argument in needed:
-                axes = picked(picks, names)
-                term = operand.element(axes) if isinstance(operand, Tensor) else operand
-                if term is None:
-                    raise Error("reads a tensor that holds nothing yet; linalg.fill it first")
-                terms[argument] = term
+                terms[argument] = element_at(operand, picked(picks, names))
 
         def term_of(value: ir.Value) -> Term:
             return terms[value] if value in terms else self.outer(value)

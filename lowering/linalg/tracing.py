@@ -21,7 +21,9 @@ from mxir.lowering.linalg.loops import Loops, collapsed
 from mxir.lowering.linalg.tensors import (
     Structured,
     Tensor,
+    element_at,
     indexing_maps,
+    is_arithmetic,
     is_scalar_op,
     picked,
     picks_of,
@@ -32,7 +34,7 @@ from mxir.lowering.linalg.terms import Axes, Constant, Read, Term
 MAX_OPS = 256  # terms are made by recursion along their chains
 
 _ACCEPTED = (
-    "a function may hold one linalg contraction, elementwise linalg ops, fills, copies, "
+    "a function may hold one linalg contraction, elementwise ops, fills, copies, "
     "transposes, broadcasts, and casts, expansions and collapses of shapes"
 )
 
@@ -97,6 +99,8 @@ class _Tracer:
                 self.scalars[op.result] = scalar_term(op, [self.scalars[x] for x in op.operands])
         elif op.name in _RULES:
             _RULES[op.name](self, op)
+        elif is_arithmetic(op) and isinstance(op.result.type, ir.RankedTensorType):
+            self._elementwise(op)
         else:
             raise Error(f"cannot be converted; {_ACCEPTED}")
 
@@ -137,6 +141,9 @@ class _Tracer:
             raise error_at(owner(value), "gives a size, which may only be that of a new tensor")
         return self.scalars[value]
 
+    def _operand(self, value: ir.Value) -> Tensor | Term:
+        return self._read(value) if isinstance(value.type, ir.ShapedType) else self._scalar(value)
+
     def _read(self, value: ir.Value) -> Tensor:
         if value not in self.views:
             return self.contents[value]
@@ -160,13 +167,19 @@ class _Tracer:
 
     def _structured(self, op: ir.Operation) -> None:
         values = list(op.operands)
-        operands = [
-            self._read(x) if isinstance(x.type, ir.ShapedType) else self._scalar(x) for x in values
-        ]
-        structured = Structured(op, operands, self._scalar)
+        structured = Structured(op, list(map(self._operand, values)), self._scalar)
         for number, output in enumerate(values[structured.first_output :]):
             make = partial(structured.element, self.loops, number)
             self._put(op, number, output, Tensor(op, output.type, self.loops, make))
+
+    def _elementwise(self, op: ir.Operation) -> None:
+        """An `arith` or `math` op on tensors."""
+        operands = list(map(self._operand, op.operands))
+
+        def make(axes: Axes) -> Term:
+            return scalar_term(op, [element_at(operand, axes) for operand in operands])
+
+        self.contents[op.result] = Tensor(op, op.result.type, self.loops, make)
 
     def _allocate(self, op: ir.Operation) -> None:
         copied = [x for x in op.operands if isinstance(x.type, ir.ShapedType)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import numbers
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -51,6 +52,8 @@ def compile(
         text, filename = getattr(source, "mlir", source), "<string>"  # type: ignore[arg-type]
     if not isinstance(text, str):
         raise Error(f"cannot compile {type(source).__name__}; give text, a path or a tile kernel")
+    if isinstance(source, str) and re.fullmatch(r"[^\n{}]*\.mlir", source):
+        raise Error(f"a string is IR itself; for a file, give pathlib.Path({source!r})")
     passes = default_pipeline() if pipeline is None else Pipeline(pipeline)
 
     def build() -> Kernel:
@@ -112,8 +115,8 @@ def compile_kernel(
         kernels = kernels or linalg_functions(module.operation)
         if len(kernels) != 1:
             raise Error(
-                f"{filename} must hold one function marked {ops.KERNEL}, not {len(kernels)}, "
-                "or else one of linalg ops"
+                f"{filename} must hold one function marked {ops.KERNEL}, or else one with linalg "
+                f"ops, not {len(kernels)}"
             )
         if SIGNATURE not in kernels[0].attributes and ops.TARGET not in module.operation.attributes:
             ops.set_attribute(

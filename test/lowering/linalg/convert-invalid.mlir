@@ -357,3 +357,16 @@ module attributes {mx.target = "gfx1100"} {
     return
   }
 }
+
+// -----
+
+!square = memref<8x8xf32>
+func.func @matmul(%a: !square, %c: !square) {
+  linalg.matmul ins(%a, %a : !square, !square) outs(%c : !square)
+  return
+}
+func.func @main(%a: !square, %c: !square) {
+  // expected-error @+1 {{calls @matmul, which becomes a kernel}}
+  func.call @matmul(%a, %c) : (!square, !square) -> ()
+  return
+}

@@ -166,6 +166,30 @@ def test_a_destination_is_written_in_place_and_a_second_result_trails(rng):
 
 
 @pytest.mark.slow
+def test_arith_on_tensors_is_an_epilogue(rng):
+    text = """
+        !t = tensor<40x40xf32>
+        func.func @f(%a: !t, %b: !t, %c: !t, %limit: f32) -> !t {
+          %zero = arith.constant 0.0 : f32
+          %halves = arith.constant dense<0.5> : !t
+          %product = linalg.matmul ins(%a, %b : !t, !t) outs(%c : !t) -> !t
+          %scaled = arith.mulf %product, %halves : !t
+          %magnitudes = math.absf %a : !t
+          %sum = arith.subf %scaled, %magnitudes : !t
+          %is_positive = arith.cmpf ogt, %limit, %zero : f32
+          %result = arith.select %is_positive, %sum, %halves : !t
+          return %result : !t
+        }"""
+    a, b, c = arrays(rng, "mm,mm,mm", SIZES, ("f32",) * 3)
+    result = launched(text, "gfx942", a, b, c, 1.0, poisoned(c.shape, "float32"))
+    assert np.array_equal(result, (a @ b + c) / 2 - abs(a))
+
+
+def test_a_files_name_is_not_taken_for_ir():
+    with pytest.raises(mxir.Error, match=r"give pathlib.Path\('kernels/matmul.mlir'\)"):
+        mxir.compile("kernels/matmul.mlir")
+
+
 def test_one_array_may_be_both_operands():
     text = """
         func.func @gram(%x: memref<?x24xf16>, %c: memref<?x?xf32>) {
