@@ -174,7 +174,7 @@ def _partial_dot(op: ir.Operation) -> None:
     run = k // partial_sums.shape[0]
     if (
         run > matrix.layout.run_length(0)
-        or row.layout.transposed().threads != matrix.layout.coarsened(1, n).threads
+        or row.layout.sliced(0).threads != matrix.layout.sliced(1).threads
         or partial_sums.layout.threads != matrix.layout.coarsened(0, run).threads
     ):
         raise Error("needs each lane to hold all the operands of its own partial sums")
