@@ -17,9 +17,9 @@ from mxir.dialects.elements import I32, element_named
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, emit, scalar_type
 from mxir.dialects.layouts.encodings import Distributed
-from mxir.dialects.layouts.layout import is_power_of_two
+from mxir.dialects.layouts.layout import is_power_of_two, log2
 from mxir.dialects.support.bindings import children, mlir_context, walk
-from mxir.dialects.types import TileType, shape_text
+from mxir.dialects.types import MAX_SIZE, TileType, shape_text
 from mxir.tile.locations import located
 from mxir.tile.ownership import Owned
 
@@ -78,11 +78,27 @@ class Value(Expr):
     @located
     def __floordiv__(self, other: Expr | int) -> Value:
         """As in Python, also for an index: a user's may be negative."""
-        return self._arith("floordivsi -", other, neutral=1)
+        if (shift := self._shift_for(other)) is not None:
+            return self._arith("shrsi -", shift, neutral=0)
+        return self._arith("floordivsi -", other)
 
     @located
     def __mod__(self, other: Expr | int) -> Value:
+        if (shift := self._shift_for(other)) is not None:
+            return self & (1 << shift) - 1
         return self - self // other * other
+
+    def _shift_for(self, divisor: object) -> int | None:
+        """LLVM takes ten instructions to round down a quotient that one shift gives."""
+        is_wide = self.element in ("index", "i32", "i64")
+        if (
+            is_wide
+            and isinstance(divisor, int)
+            and divisor <= MAX_SIZE
+            and is_power_of_two(divisor)
+        ):
+            return log2(divisor)
+        return None
 
     def __invert__(self) -> Value:
         return self ^ -1
