@@ -29,9 +29,9 @@ from mxir.dialects.types import ACCESS_BYTES, ArrayType, LdsType, TileType
 
 Index = Expr | int
 
-# Attributes that the passes read.
-Slot = tuple[ir.Value, int]  # of a ring: the turn, and how far ahead of it
+Slot = tuple[ir.Value, int]  # of a ring: the stage, and how far ahead of it
 
+# Attributes that the passes read.
 TARGET = "mx.target"
 KERNEL = "mx.kernel"
 SCHEDULE = "mx.schedule"

@@ -23,7 +23,7 @@ from mxir.dialects.layouts.encodings import (
 from mxir.dialects.types import ArrayType, TileType
 from mxir.dialects.verify_dots import instruction_for_dot, scaled_dot_types
 from mxir.lowering.transforms.layouts import distribution
-from mxir.lowering.transforms.layouts.uses import has_block_scales
+from mxir.lowering.transforms.layouts.uses import scales_vary_along_k
 
 
 class Dot:
@@ -32,7 +32,7 @@ class Dot:
     def __init__(self, op: ir.Operation, target: Target) -> None:
         self.op, self._target = op, target
         self.a, self.b, self.c = (tile_type(x.type) for x in op.operands[:3])
-        self._is_scaled = has_block_scales(op)
+        self._is_scaled = scales_vary_along_k(op)
         self.plain = matrix_encoding(target.generation, (1,) * len(self.c.shape), self.c.element)
         self.instruction = self.instruction_in(self.plain)
 

@@ -128,14 +128,14 @@ def rematerialisable(function: ir.Operation) -> set[ir.Value]:
     return found
 
 
-def has_block_scales(dot: ir.Operation) -> bool:
-    """Whether the scales of A or of B change along K."""
+def scales_vary_along_k(dot: ir.Operation) -> bool:
+    """By the shapes of those of A and B, since they may have no encodings yet."""
     sides = enumerate(dot.operands[3:])
     return any(is_tensor(x.type) and tile_type(x.type).shape[-1 - side] > 1 for side, x in sides)
 
 
 def _of_dot(use: Use) -> Use:
-    is_operand = use.index < 2 or (use.index > 2 and has_block_scales(use.op))
+    is_operand = use.index < 2 or (use.index > 2 and scales_vary_along_k(use.op))
     return replace(use, relation=Relation.DOT_OPERAND) if is_operand else use
 
 

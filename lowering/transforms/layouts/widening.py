@@ -24,7 +24,7 @@ from mxir.dialects.support.bindings import at, walk
 from mxir.dialects.support.bindings import replace as replace_op
 from mxir.dialects.types import shape_text
 from mxir.lowering.transforms.layouts.dots import Dot
-from mxir.lowering.transforms.layouts.uses import has_block_scales, is_open
+from mxir.lowering.transforms.layouts.uses import is_open, scales_vary_along_k
 
 _EXACT_DEPTH = 256  # so many products of bytes add up exactly in f32
 
@@ -134,7 +134,7 @@ def _by_blocks(dot: Dot, target: Target) -> ir.Value | None:
     """Without scaled instructions, each block along K gets a dot whose result is scaled."""
     depth = dot.a.shape[-1]
     a, b, accumulator, *scales = dot.op.operands
-    if not has_block_scales(dot.op):
+    if not scales_vary_along_k(dot.op):
         return None
     counts = [
         tile_type(x.type).shape[-1 - i] if is_tensor(x.type) else 0 for i, x in enumerate(scales)
