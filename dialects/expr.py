@@ -56,7 +56,7 @@ def with_element(type_: ir.Type, element: ir.Type | Element | str) -> ir.Type:
 
 def constant(type_: ir.Type, number: float) -> ir.Value:
     """`number` as a scalar, or in every element of a vector or tensor."""
-    if not isinstance(number, SupportsFloat) or getattr(number, "ndim", 0):
+    if not isinstance(number, SupportsFloat) or getattr(number, "ndim", 0) > 0:
         raise Error(f"expected a value of the kernel or a number, not {number!r}")
     scalar = scalar_type(type_)
     value: ir.Attribute

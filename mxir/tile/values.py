@@ -31,7 +31,7 @@ _COUNTING = ("addi", "subi", "minsi", "maxsi", "<", ">")
 class Value(Expr):
     """A scalar or a tile. Operators work by element, and stretch their operands as NumPy's do."""
 
-    value = Owned[ir.Value]()  # type: ignore[assignment]
+    value = Owned[ir.Value]()
     __iter__ = None
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to it
 
@@ -109,7 +109,7 @@ class Value(Expr):
     @located
     def apply(self, name: str, *others: Expr | float) -> Value:
         # MLIR ends the process if it is asked for an op of no dialect.
-        if not isinstance(name, str) or not ir.Context.current.is_registered_operation(name):
+        if not isinstance(name, str) or not self.type.context.is_registered_operation(name):
             raise Error(f"there is no op {name!r}; name one in full, such as 'math.erf'")
         return super().apply(name, *others)
 
