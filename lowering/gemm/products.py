@@ -5,9 +5,10 @@ dots.py, skinny.py and gemv.py each have one way for an iteration to add to the 
 
 from __future__ import annotations
 
-import itertools
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from mlir import ir
 
@@ -19,17 +20,19 @@ from mxir.dialects.expr import Expr
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.banks import best_buffer
 from mxir.dialects.layouts.encodings import Blocked
-from mxir.dialects.support.bindings import at
+from mxir.dialects.support.bindings import at, body, owner, producer, walk
 from mxir.dialects.types import ArrayType
 from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.dots import TileDots
 from mxir.lowering.gemm.gemv import RowDots
-from mxir.lowering.gemm.multiplier import multiplier_for
+from mxir.lowering.gemm.multiplier import Multiplier, multiplier_for
 from mxir.lowering.gemm.operands import Fetch, KSlice, Operand, may_be_padded
 from mxir.lowering.gemm.schedule import Schedule
 from mxir.lowering.gemm.skinny import CodeDots
-from mxir.lowering.gemm.windows import array_behind
-from mxir.lowering.transforms.jam import unroll_and_jam
+from mxir.lowering.gemm.windows import array_behind, is_taken_along
+from mxir.lowering.transforms.jam import jam, unroll_and_jam
+
+Way = TileDots | CodeDots | RowDots
 
 
 def multiply(
@@ -51,38 +54,54 @@ def multiply(
                 raise Error("must have the K of the function's first mx.matmul")
             if op.operands[2:] and list(op.operands[2:]) != list(matmuls[0].operands[2:]):
                 raise Error("states another K than the function's first mx.matmul")
+            if len(op.operands) == 2 and any(is_taken_along(x.codes, x.k_axis) for x in (a, b)):
+                raise Error("needs K as its third operand, since an mx.take reorders K")
             accumulator = element_of(op.results[0].type)
             multipliers.append(multiplier_for(a.factor, b.factor, accumulator, target))
-    way: TileDots | CodeDots | RowDots
-    if schedule.tile[0] == 1:
-        if len(pairs) > 1 or multipliers[0].accumulator != F32 or pairs[0][0].dequantize:
-            raise Error("has a tile of one row, which needs one real product in f32 and a plain A")
-        if schedule.k_waves > 1:
-            raise Error("has a tile of one row, whose lanes share out K already; drop k_waves")
-        way = RowDots(*pairs[0], schedule, target)
-    elif len(pairs) == 1 and (
-        skinny := CodeDots.if_possible(*pairs[0], multipliers[0], whole, target)
-    ):
-        way = skinny
-    elif any(how.uses_matrix_cores for how in multipliers):
-        encoding = distribution.matrix_result(schedule, output, multipliers[0].accumulator, target)
-        way = TileDots(pairs, multipliers, encoding, schedule, target)
-    else:
-        blocked = distribution.vector_result(schedule, output, target)
-        way = TileDots(pairs, multipliers, blocked, schedule, target)
-
+    ways = _ways(pairs, multipliers, output, whole, target)
     if schedule.k_waves > 1 and not all(how.uses_matrix_cores for how in multipliers):
         raise Error("has k_waves in its schedule, which needs matrix instructions")
 
     def result(op: ir.Operation, total: ir.Value) -> ir.Value:
-        if isinstance(way, RowDots):
+        if isinstance(way := ways[matmuls.index(op) % len(ways)], RowDots):
             return way.result(total)
         if schedule.k_waves > 1:
             total = _sum_over_waves(total, output, schedule, target)
         return ops.convert(Expr(total), element_of(op.results[0].type)).value
 
-    pieces = _loop_along_k(way, matmuls[0], origins, whole, target)
+    pieces = _loop_along_k(ways, matmuls[0], origins, whole, target)
     return [list(map(result, matmuls, accumulators)) for accumulators in pieces]
+
+
+def _ways(
+    pairs: Sequence[tuple[Operand, Operand]],
+    multipliers: Sequence[Multiplier],
+    output: ArrayType,
+    whole: Schedule,
+    target: Target,
+) -> Sequence[Way]:
+    """One for each product, or one for them all."""
+    schedule = whole.piece
+    if schedule.tile[0] == 1:
+        if any(how.accumulator != F32 for how in multipliers) or any(
+            a.dequantize for a, _ in pairs
+        ):
+            raise Error("has a tile of one row, which needs real products in f32 and a plain A")
+        if schedule.k_waves > 1:
+            raise Error("has a tile of one row, whose lanes share out K already; drop k_waves")
+        return [RowDots(a, b, schedule, target) for a, b in pairs]
+    skinny = [
+        way
+        for (a, b), how in zip(pairs, multipliers, strict=True)
+        if (way := CodeDots.if_possible(a, b, how, whole, target))
+    ]
+    if len(skinny) == len(pairs) and len({way.accumulator for way in skinny}) == 1:
+        return skinny
+    if any(how.uses_matrix_cores for how in multipliers):
+        encoding = distribution.matrix_result(schedule, output, multipliers[0].accumulator, target)
+        return [TileDots(pairs, multipliers, encoding, schedule, target)]
+    blocked = distribution.vector_result(schedule, output, target)
+    return [TileDots(pairs, multipliers, blocked, schedule, target)]
 
 
 def _sum_over_waves(
@@ -105,7 +124,7 @@ def _sum_over_waves(
 
 
 def _loop_along_k(
-    way: TileDots | CodeDots | RowDots,
+    ways: Sequence[Way],
     matmul: ir.Operation,
     origins: Sequence[Sequence[Expr]],
     schedule: Schedule,
@@ -118,17 +137,15 @@ def _loop_along_k(
     masked = KSlice(schedule.piece, target, origin, last, end, is_cut=len(matmul.operands) > 2)
     # The pipeliner moves the loads of the first iteration, and so their branch, out of a loop that
     # goes through LDS. All slices then share one copy of the dots. Other loops are peeled here.
-    is_peeled = not schedule.prefetch or isinstance(way, RowDots)
+    is_peeled = not schedule.prefetch or isinstance(ways[0], RowDots)
     start = Expr.of("index", first) - (0 if is_peeled else depth)
 
-    def by_piece(values: list[ir.Value]) -> list[list[ir.Value]]:
-        count = len(values) // len(origins)
-        return [values[start : start + count] for start in range(0, len(values), count)]
-
     def add(fetch: Fetch, accumulators: list[ir.Value]) -> list[ir.Value]:
-        pieces = by_piece(accumulators)
+        pieces = _shared_out(accumulators, len(origins))
         inputs = [[*(x.value for x in at), *own] for at, own in zip(origins, pieces, strict=True)]
-        return [*itertools.chain(*unroll_and_jam(lambda: way.add(fetch, pieces[0]), inputs))]
+        by_way = zip(ways, _shared_out(pieces[0], len(ways)), strict=True)
+        builds = [functools.partial(way.add, fetch, own) for way, own in by_way]
+        return [*chain(*unroll_and_jam(lambda: [*chain(*jam(builds))], inputs))]
 
     def iteration(k: Expr, accumulators: list[ir.Value]) -> list[ir.Value]:
         inner = KSlice(schedule.piece, target, origin, staggered(k), None)
@@ -140,7 +157,7 @@ def _loop_along_k(
             accumulators,
         )
 
-    zeros = [zero for _ in origins for zero in way.zeros()]
+    zeros = [zero for _ in origins for way in ways for zero in way.zeros()]
     accumulators = ops.loop(
         start,
         last,
@@ -151,7 +168,28 @@ def _loop_along_k(
         lds_buffers=schedule.lds_buffers,
         ping_pong=schedule.ping_pong,
     )
-    return by_piece(accumulators)
+    _hoist_row_numbers(owner(accumulators[0]))
+    return _shared_out(accumulators, len(origins))
+
+
+def _shared_out(values: list[ir.Value], parts: int) -> list[list[ir.Value]]:
+    count = len(values) // parts
+    return [values[start : start + count] for start in range(0, len(values), count)]
+
+
+def _hoist_row_numbers(loop: ir.Operation) -> None:
+    """Gathered rows are the same all along K, so the loop need not load their numbers."""
+    inside = set(walk(loop))
+    for gather in walk(loop, "mx.gather"):
+        load = producer(gather.operands[1], "mx.load")
+        if load is None or load not in inside:
+            continue
+        makers = [op for op in map(producer, load.operands) if op and op in inside]
+        is_invariant = all(op.name == "arith.constant" for op in makers)
+        if is_invariant and set(load.operands).isdisjoint(body(loop).arguments):
+            for op in (*makers, load):
+                op.move_before(loop)
+                inside.discard(op)
 
 
 def _k_range(

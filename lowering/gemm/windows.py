@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from mxir.dialects import ops
-from mxir.dialects.attributes import attribute_of, element_of, to_type
+from mxir.dialects.attributes import array_type, attribute_of, element_of, to_type
 from mxir.dialects.elements import I32
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit
@@ -34,14 +34,25 @@ def array_behind(operand: ir.Value) -> ir.Value:
     """The array that an operand of a matmul, or its codes, come from."""
     op = producer(operand, "mx.dequantize")
     op = producer(op.operands[0] if op else operand)
-    while op and op.name in _ZERO_PRESERVING:
+    while op and op.name in (*_ZERO_PRESERVING, "mx.take"):
         op = producer(op.operands[0])
     assert op is not None
     if op.name != "mx.read":
         raise error_at(
-            op, "cannot be fused into an operand of mx.matmul; only casts and mx.dequantize can"
+            op,
+            "cannot be fused into an operand of mx.matmul; "
+            "only casts, mx.take and mx.dequantize can",
         )
     return op.operands[0]
+
+
+def is_taken_along(operand: ir.Value, axis: int) -> bool:
+    """Whether an `mx.take` along that axis lies between it and its array."""
+    while op := producer(operand, *_ZERO_PRESERVING, "mx.take"):
+        if op.name == "mx.take" and attribute_of(op, "axis") == axis:
+            return True
+        operand = op.operands[0]
+    return False
 
 
 class _Runs(NamedTuple):
@@ -135,6 +146,8 @@ class Window:
         if op.name == "mx.read":
             return self._loaded(op.operands[0])
         if op.name == "mx.take":
+            if not self.indices and (rows := self._taken_rows(op)):
+                return rows
             indices = Expr(self.tile_of(op.operands[1]))
             return self.through(attribute_of(op, "axis"), indices).tile_of(op.operands[0])
         if op.name == "mx.repeat":
@@ -154,6 +167,20 @@ class Window:
             splat = ir.DenseElementsAttr.get_splat(type_, elements.get_splat_value())
             return emit("arith.constant", [], type_, value=splat)
         return ops.retyped_copy(op, list(map(self.tile_of, op.operands)), [type_]).results[0]
+
+    def _taken_rows(self, take: ir.Operation) -> ir.Value | None:
+        """Of A. If all of a row has one index, its loads stay wide."""
+        if not self.edges or self.edges[-1] == "any":
+            return None
+        source, indices = (producer(x, "mx.read") for x in take.operands)
+        if not source or not indices or attribute_of(take, "axis") != -2:
+            return None
+        array, numbers = source.operands[0], indices.operands[0]
+        if array_type(numbers.type).strides[-1] != 0 or producer(array, "mx.field"):
+            return None
+        *batch, row, column = self.origin
+        rows = Expr(ops.load(numbers, [*batch, row, 0], (self.shape[0], 1), self.encoding))
+        return ops.gather_rows(array, rows, column, self.shape[1], batch, self.edges)
 
     def _loaded(self, array: ir.Value) -> ir.Value:
         view = producer(array, "mx.field")

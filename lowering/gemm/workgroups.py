@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -14,13 +15,51 @@ from mxir.dialects.support.bindings import producer
 from mxir.lowering.gemm.schedule import Schedule
 
 
+class Count(NamedTuple):
+    """A number that the kernel knows, and the host too if it follows from the arguments' sizes."""
+
+    value: Expr
+    text: str | None  # for the launch description
+
+    def tiles(self, length: int) -> Count:
+        text = self.text and f"ceil_div({self.text}, {length})"
+        return Count((self.value - 1) // length + 1, text)
+
+
+def sizes_of(array: ir.Value) -> list[Count]:
+    argument = array
+    while guard := producer(argument, "mx.guard"):
+        argument = guard.operands[0]
+    number = None if producer(argument) else ir.BlockArgument(argument).arg_number
+    return [
+        Count(ops.size(array, axis), None if number is None else size_variable(number, axis))
+        for axis in range(ir.MemRefType(array.type).rank)
+    ]
+
+
 def for_own_tile(
     output: ir.Value, schedule: Schedule, compute: Callable[[list[Expr]], None]
 ) -> None:
-    """Call `compute` with the origin of this workgroup's tile. See `Schedule.workgroup_of`."""
-    _state_count(output, schedule)
-    *batch_sizes, m, n = (ops.size(output, axis) for axis in range(ir.MemRefType(output.type).rank))
-    rows, columns = (m - 1) // schedule.tile[0] + 1, (n - 1) // schedule.tile[1] + 1
+    """Call `compute` with the origin of this workgroup's tile."""
+    *batch, m, n = sizes_of(output)
+    height, width, _ = schedule.tile
+
+    def at_place(place: list[Expr]) -> None:
+        compute([*place[:-2], place[-2] * height, place[-1] * width])
+
+    for_own_place([*batch, m.tiles(height), n.tiles(width)], schedule, at_place)
+
+
+def for_own_place(
+    counts: Sequence[Count], schedule: Schedule, compute: Callable[[list[Expr]], None]
+) -> None:
+    """There is a workgroup for each place among so many matrices, rows and columns of tiles. Call
+    `compute` with this one's. See `Schedule.workgroup_of`."""
+    texts = [count.text for count in counts if count.text]
+    if len(texts) == len(counts):
+        function = ir.InsertionPoint.current.block.owner.operation
+        ops.set_attribute(function, WORKGROUPS, " * ".join(texts))
+    *batch_sizes, rows, columns = (count.value for count in counts)
     count = math.prod(batch_sizes, start=rows * columns)
     x, y = (ops.grid_id("gpu.block_id", axis) for axis in "xy")
     number = x * ((count - 1) // GRID_WIDTH + 1) + y
@@ -46,19 +85,6 @@ def for_own_tile(
 
         # The divisions come before the first load, which a skinny GEMM would notice.
         row, column = map(Expr, ops.when(rows > 1, in_groups, [ops.index(0), within.value]))
-        compute([*batch, row * schedule.tile[0], column * schedule.tile[1]])
+        compute([*batch, row, column])
 
     ops.when(number < count, locate_and_compute)
-
-
-def _state_count(output: ir.Value, schedule: Schedule) -> None:
-    """Tell the host how many workgroups to launch, if the output's sizes are an argument's."""
-    while guard := producer(output, "mx.guard"):
-        output = guard.operands[0]
-    if producer(output):
-        return
-    argument: ir.BlockArgument = ir.BlockArgument(output)
-    rank = ir.MemRefType(output.type).rank
-    *batch, m, n = (size_variable(argument.arg_number, axis) for axis in range(rank))
-    tiles = f"ceil_div({m}, {schedule.tile[0]})", f"ceil_div({n}, {schedule.tile[1]})"
-    ops.set_attribute(argument.owner.owner.operation, WORKGROUPS, " * ".join((*batch, *tiles)))

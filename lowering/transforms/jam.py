@@ -10,10 +10,11 @@ Each copy directly follows its original, so a shared value lives no longer than 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
 from mlir import ir
 
-from mxir.dialects.support.bindings import children, walk
+from mxir.dialects.support.bindings import children, replace, walk
 
 
 def unroll_and_jam(
@@ -34,6 +35,45 @@ def unroll_and_jam(
                 copies[operands] = last = _copy_after(last, op, mapping)
             mapping.update(zip(op.results, copies[operands].results, strict=True))
     return [[mapping.get(x, x) for x in results] for mapping in mappings]
+
+
+def jam(builds: Sequence[Callable[[], Sequence[ir.Value]]]) -> list[list[ir.Value]]:
+    """Build several runs of ops that write no memory, interleave them, and give their results.
+
+    An op that repeats the first run's at the same place is dropped.
+    """
+    block = ir.InsertionPoint.current.block
+    results, runs = [], []
+    for build in builds:
+        earlier = set(children(block))
+        results.append(list(build()))
+        runs.append([op for op in children(block) if op not in earlier])
+    shared: dict[ir.Value, ir.Value] = {}
+    for first, *others in zip(*runs, strict=False):
+        last = first
+        for op in others:
+            if _repeats(op, first):
+                shared.update(zip(op.results, first.results, strict=True))
+                replace(op, list(first.results))
+            else:
+                op.move_after(last)
+                last = op
+    return [[shared.get(x, x) for x in values] for values in results]
+
+
+def _repeats(op: ir.Operation, original: ir.Operation) -> bool:
+    inner: dict[ir.Value, ir.Value] = {}
+    for x, y in zip_longest(walk(op), walk(original)):
+        if x is None or y is None or _form(x) != _form(y):
+            return False
+        if [inner.get(operand, operand) for operand in x.operands] != list(y.operands):
+            return False
+        inner.update(zip(x.results, y.results, strict=True))
+    return True
+
+
+def _form(op: ir.Operation) -> object:
+    return op.name, {name: op.attributes[name] for name in op.attributes}, list(op.results.types)
 
 
 def _copy_after(
