@@ -33,6 +33,14 @@ if TYPE_CHECKING:
     from mxir.lowering.gemm.schedule import Schedule
     from mxir.lowering.pipeline import Pipeline, default_pipeline
     from mxir.ops.attention.plans import AttentionPlan, attention, plan_attention
+    from mxir.ops.experts.plans import (
+        gated_gemm,
+        grouped_gemm,
+        moe,
+        plan_gated_gemm,
+        plan_grouped_gemm,
+        plan_moe,
+    )
     from mxir.ops.gemm.plans import Plan, gemm, plan
     from mxir.ops.quantize.calls import quantize
     from mxir.runtime.in_use import use_export
@@ -63,11 +71,17 @@ __all__ = [
     "compile",
     "default_pipeline",
     "export",
+    "gated_gemm",
     "gemm",
+    "grouped_gemm",
     "launch",
     "load",
+    "moe",
     "plan",
     "plan_attention",
+    "plan_gated_gemm",
+    "plan_grouped_gemm",
+    "plan_moe",
     "quantize",
     "read_weights",
     "use_export",
@@ -93,6 +107,10 @@ _HOMES = {
     "formats.nvfp4": ("Nvfp4Tensor",),
     "ops.quantize.calls": ("quantize",),
     "formats.scaled": ("ScaledTensor",),
+    "ops.experts.plans": (
+        *("gated_gemm", "grouped_gemm", "moe"),
+        *("plan_gated_gemm", "plan_grouped_gemm", "plan_moe"),
+    ),
     "ops.gemm.plans": ("Plan", "gemm", "plan"),
     "ops.attention.plans": ("AttentionPlan", "attention", "plan_attention"),
     "lowering.attention.schedule": ("AttentionSchedule",),

@@ -41,7 +41,7 @@ def graph_text(spec: KernelSpec) -> str:
         values = dict(zip(types, entry.arguments, strict=True))
         arguments = {name: [values[part] for part in parts(name)] for name, _ in parameters}
         with ir.InsertionPoint(entry):
-            _Graph(problem, arguments).build(spec.step, spec.schedule.split_k)
+            Graph(problem, arguments).build(spec.step, spec.schedule.split_k)
             create("func.return")
         return print_module(module.operation)
 
@@ -66,21 +66,26 @@ def _saturated(x: Expr, element: Element) -> Expr:
     return x.minimum(largest).maximum(-largest).where((x < math.inf) & (x > -math.inf), x)
 
 
-def _sigmoid_times(x: Expr, factor: Expr | float) -> Expr:
+def rounded(x: Expr, element: Element) -> Expr:
+    is_fp8 = element.is_float and element.bits == 8
+    return ops.convert(_saturated(x, element) if is_fp8 else x, element)
+
+
+def sigmoid_times(x: Expr, factor: Expr | float) -> Expr:
     return factor / (1 + (-x).apply("math.exp"))
 
 
-_ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
+ACTIVATIONS: dict[str, Callable[[Expr], Expr]] = {
     "relu": lambda x: x.maximum(0),
-    "sigmoid": lambda x: _sigmoid_times(x, 1),
-    "silu": lambda x: _sigmoid_times(x, x),
+    "sigmoid": lambda x: sigmoid_times(x, 1),
+    "silu": lambda x: sigmoid_times(x, x),
     # The tanh form, as in hipBLASLt: (1 + tanh(u)) / 2 is sigmoid(2u).
-    "gelu": lambda x: _sigmoid_times(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x), x),
+    "gelu": lambda x: sigmoid_times(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x), x),
 }
 
 
 @dataclass
-class _Graph:
+class Graph:
     problem: Problem
     arguments: dict[str, list[ir.Value]]
 
@@ -98,11 +103,11 @@ class _Graph:
         if step is Step.SUM:
             product = [Expr(ops.sum_of_parts(ops.read(x))) for x in self.arguments["workspace"]]
         else:
-            product = self._product(k, _is_nonzero(alpha), parts)
+            product = self.product(k, _is_nonzero(alpha), parts)
         if step is Step.PARTS:
             self._write(product, "workspace")
         else:
-            self._write(self._epilogue(product, alpha), "d")
+            self._write(self.epilogue(product, alpha), "d")
 
     def _scalar(self, name: str, is_used: Expr | None = None) -> Number:
         def read(argument: ir.Value) -> Expr:
@@ -120,15 +125,9 @@ class _Graph:
 
     def _write(self, number: Number, name: str) -> None:
         for part, array in zip(number, self.arguments[name], strict=True):
-            element = element_of(array.type)
-            is_fp8 = element.is_float and element.bits == 8
-            ops.write(
-                ops.convert(_saturated(part, element) if is_fp8 else part, element).value, array
-            )
+            ops.write(rounded(part, element_of(array.type)).value, array)
 
-    def _operand(
-        self, name: str, element: Element, format_: Format | None, is_used: Expr
-    ) -> Number:
+    def operand(self, name: str, element: Element, format_: Format | None, is_used: Expr) -> Number:
         if format_ is None:
             return self._read(name, element, is_used)
         arrays = {
@@ -139,13 +138,13 @@ class _Graph:
         values = read_dequantized(format_, arrays, element, k_axis=-1 if name == "a" else -2)
         return [Expr(values)]
 
-    def _product(self, k: Expr, is_used: Expr, parts: int) -> Number:
+    def product(self, k: Expr, is_used: Expr, parts: int, depth: Expr | None = None) -> Number:
         problem = self.problem
-        a = self._operand("a", problem.a, problem.dequantised[0], is_used)
-        b = self._operand("b", problem.b, problem.dequantised[1], is_used)
+        a = self.operand("a", problem.a, problem.dequantised[0], is_used)
+        b = self.operand("b", problem.b, problem.dequantised[1], is_used)
         # A's array shows K, unless its codes are padded to whole bytes or blocks.
         code = problem.formats[0] and problem.formats[0].code
-        depth = k.where(is_used, 0) if code and may_be_padded(code) else None
+        depth = k.where(is_used, 0) if code and may_be_padded(code) else depth
 
         def matmul(x: Expr, y: Expr) -> Expr:
             return Expr(ops.matmul(x.value, y.value, problem.accumulator, parts, depth))
@@ -167,7 +166,7 @@ class _Graph:
         first = ops.broadcast(Expr.of(I32, 0).value, with_element(scales.type, I32))
         return Expr(ops.take(scales.value, first, -1 if name.startswith("a.") else -2))
 
-    def _epilogue(self, product: Number, alpha: Number) -> Number:
+    def epilogue(self, product: Number, alpha: Number) -> Number:
         element = self.problem.epilogue
         product = [ops.convert(part, element) for part in product]
 
@@ -185,4 +184,4 @@ class _Graph:
         if "bias" in self.arguments:
             total = _plus(total, self._read("bias", element))
         activation = self.problem.activation
-        return [_ACTIVATIONS[activation](total[0])] if activation else total
+        return [ACTIVATIONS[activation](total[0])] if activation else total

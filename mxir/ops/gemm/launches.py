@@ -108,10 +108,10 @@ def description_of(specs: tuple[KernelSpec, ...], kernels: tuple[Kernel, ...]) -
         views, kernels = views | {name: copy}, kernels[:-1]
     launches += [launch(kernel, views) for kernel in kernels]
     description = describe_launches(launches, workspace)
-    return replace(description, conditions=(*description.conditions, *_limits_on_k(problem)))
+    return replace(description, conditions=(*description.conditions, *limits_on_k(problem)))
 
 
-def _limits_on_k(problem: Problem) -> Iterator[Condition]:
+def limits_on_k(problem: Problem) -> Iterator[Condition]:
     """Those that no parameter's type states."""
     if any(problem.formats) and not problem.accumulator.is_float:
         reason = f"the kernel sums in i32, which a K over {MAX_INTEGER_K} could overflow"
@@ -139,7 +139,7 @@ def _operand_views(problem: Problem) -> dict[str, View]:
     return views
 
 
-def _padded(shape: list[str], itemsize: int) -> tuple[list[str], str]:
+def padded(shape: list[str], itemsize: int) -> tuple[list[str], str]:
     """The strides and the bytes of an array that is dense but for aligning each row."""
     step = WORKSPACE_ALIGNMENT // itemsize
     padded = [*shape[:-1], product(divided_up(shape[-1], step), step)]
@@ -150,7 +150,7 @@ def _padded(shape: list[str], itemsize: int) -> tuple[list[str], str]:
 def _workspace_views(problem: Problem, split_k: int) -> tuple[dict[str, View], str]:
     """The partial sums, and their size in bytes."""
     shape = [str(split_k), *shapes_of(problem)["d"]]
-    strides, size = _padded(shape, problem.accumulator.bits // 8)
+    strides, size = padded(shape, problem.accumulator.bits // 8)
     offsets = _offsets(problem, WORKSPACE, size)
     views = {part: View(WORKSPACE, shape, strides, offset) for part, offset in offsets.items()}
     return views, product(size, len(offsets))
@@ -161,7 +161,7 @@ def _gathered_view(problem: Problem, offset: str) -> tuple[View, str]:
     assert problem.gathered is not None
     name, type_ = problem.gathered
     shape = shapes_of(problem)[name]
-    strides, size = _padded(_k_last(shape, name), type_.element.bits // 8)
+    strides, size = padded(_k_last(shape, name), type_.element.bits // 8)
     return View(WORKSPACE, shape, _k_last(strides, name), offset), f"{offset} + {size}"
 
 

@@ -154,7 +154,7 @@ def gather_operands(
             _scalar("c", c.item(), compute),
             np.promote_types(compute, "f4") if compute.kind == "f" else compute,
         )
-    _check_activation(options.activation, compute)
+    check_activation(options.activation, compute)
     alpha = _scalar("alpha", alpha, compute)
     beta = _scalar("beta", int(c is not None) if beta is None else beta, compute)
     if c is None and (isinstance(beta, np.ndarray) or beta != 0):
@@ -212,7 +212,7 @@ def _stored_parts(
     return formats, arrays
 
 
-def _check_activation(activation: object, compute: DType) -> None:
+def check_activation(activation: object, compute: DType) -> None:
     allowed = {"i": ACTIVATIONS[:1], "c": ()}.get(compute.kind, ACTIVATIONS)
     if activation is not None and (
         not isinstance(activation, str) or activation not in ACTIVATIONS

@@ -1,0 +1,1 @@
+"""Grouped GEMMs, gated GEMMs and mixtures of experts, all made of GEMM's own kernels."""
