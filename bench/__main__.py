@@ -17,7 +17,7 @@ from importlib import metadata
 from pathlib import Path
 
 from bench import page
-from bench.cases import CASES, Case
+from bench.cases import CASES, AttentionCase, Case
 from bench.compilers import rows_of
 from bench.listings import Row
 
@@ -41,7 +41,8 @@ def main() -> int:
     if arguments.tuner:
         from bench.defaults import defaults_are_near_the_best
 
-        return 0 if defaults_are_near_the_best(cases, _CORES) else 1
+        gemms = [case for case in cases if isinstance(case, Case)]
+        return 0 if defaults_are_near_the_best(gemms, _CORES) else 1
     if arguments.compile_time:
         from bench.compile_time import compile_times
 
@@ -61,7 +62,7 @@ def _processes(count: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
 
 
-def _all_rows(cases: list[Case], with_peers: bool) -> list[Row]:
+def _all_rows(cases: list[Case | AttentionCase], with_peers: bool) -> list[Row]:
     rows = []
     with _processes(_CORES) as pool:
         for done, found in enumerate(pool.map(partial(rows_of, with_peers=with_peers), cases), 1):

@@ -98,6 +98,18 @@ class Case:
         return array if is_k_contiguous else array.T
 
 
+@dataclass(frozen=True)
+class AttentionCase:
+    """Causal, in f16, with as many queries as keys."""
+
+    chip: str
+    d: int
+    heads: int = 32
+
+    def __str__(self) -> str:
+        return f"{self.chip} attention D={self.d}"
+
+
 def _dense(chip: str) -> list[Case]:
     return [
         *(Case(chip, "f16", "f16", layout=layout) for layout in ("rc", "rr", "cr", "cc")),
@@ -138,7 +150,7 @@ def _language_models(chip: str) -> list[Case]:
     ]
 
 
-CASES = [
+CASES: list[Case | AttentionCase] = [
     *(
         case
         for chip in RADEON
@@ -146,4 +158,5 @@ CASES = [
         for case in cases(chip)
     ),
     *(Case(chip, type_, type_) for chip in INSTINCT for type_ in ("f16", *MX_CODES)),
+    *(AttentionCase(chip, d) for chip in (*RADEON, "gfx950") for d in (128, 64)),
 ]

@@ -57,6 +57,6 @@ def draw(rows: Sequence[Row], path: Path) -> None:
 def _charted(rows: Sequence[Row]) -> dict[Case, list[Row]]:
     cases: dict[Case, list[Row]] = {}
     for row in rows:
-        if row.loop.mat and row.case.m >= SIZE - 1:
+        if isinstance(row.case, Case) and row.loop.mat and row.case.m >= SIZE - 1:
             cases.setdefault(row.case, []).append(row)
     return {case: found for case, found in cases.items() if len(found) > 1}

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from bench.cases import Case
+from bench.cases import AttentionCase, Case
 from mxir.compiler.analysis.loop_counts import LoopCounts, count_main_loop, main_loop
 from mxir.compiler.analysis.report import Report, metadata
 from mxir.dialects.hardware.targets import target_named
@@ -19,11 +19,12 @@ class Listing:
     waves: int
     assembly: str
     report: Report | None = None  # only mxir has one
+    limit: str = ""  # in its roofline model
 
 
 @dataclass(frozen=True)
 class Row:
-    case: Case
+    case: Case | AttentionCase
     listing: Listing
     loop: LoopCounts
 
@@ -59,7 +60,7 @@ class Row:
         )
 
 
-def best_rows(case: Case, listings: Iterable[Listing]) -> list[Row]:
+def best_rows(case: Case | AttentionCase, listings: Iterable[Listing]) -> list[Row]:
     """One for each compiler."""
     rows: dict[str, list[Row]] = {}
     for listing in listings:

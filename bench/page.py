@@ -29,8 +29,7 @@ def _cells(row: Row) -> list[object]:
     cells = [row.listing.compiler, tile, *counts.values(), row.vgprs, row.spills]
     if not report:
         return ["", *cells, "", "", ""]
-    bound = report.bound(case.m, case.n, case.k)
-    return [case, *cells, report.scratch_bytes, report.bank_conflicts, bound.resource]
+    return [case, *cells, report.scratch_bytes, report.bank_conflicts, row.listing.limit]
 
 
 def rewrite(name: str, content: str, page: Path = PAGE) -> None:
