@@ -10,6 +10,7 @@ from mxir.compiler.analysis.cards import card_for
 from mxir.dialects.hardware.targets import target_named
 
 _STEPS_OF_A_SERIES = 3  # the JSON has all
+_ROWS_OF_A_SCREEN = 16
 _RATES = {  # by their columns: the key of a mean, and the digits after the point
     "TFLOP/s": ("teraflops", 1),
     "GB/s": ("gigabytes_per_second", 0),
@@ -41,15 +42,14 @@ def overview(report: Json) -> str:
         ]
     else:
         parts += [*_checks(report), *_means(report["means"]), *_steps(report["steps"])]
+        parts += _times(rows) if len(rows) <= _ROWS_OF_A_SCREEN else []
     return "\n\n".join([*parts, *_notes(rows)]) + "\n"
 
 
 def whole(report: Json) -> str:
-    if not report["machine"]["card"]:
+    if not report["machine"]["card"] or len(report["rows"]) <= _ROWS_OF_A_SCREEN:
         return overview(report)
-    rows = [row for row in report["rows"] if not row["is_boundary"]]
-    legend = "Microseconds a call. For a peer, mxir's speed over the peer's follows in brackets."
-    return f"{overview(report)}\n## Times\n\n{legend}\n\n{_times(rows)}\n"
+    return "\n".join([overview(report), "\n\n".join(_times(report["rows"])), ""])
 
 
 def failures(report: Json) -> list[Json]:
@@ -89,9 +89,9 @@ def _means(means: Sequence[Json]) -> Iterator[str]:
         yield "## Speed"
         yield (
             "mxir's speed over each peer's: the geometric mean over the shapes, and the worst in "
-            "brackets. `read` only streams the weights' codes. Beside quantised weights, "
-            "`torch.matmul` has dense bf16. GB/s counts the weights with their scales, and its "
-            "share is of the first series' on the same shapes."
+            "brackets. `read` only streams the weights' codes, or K and V. Beside quantised "
+            "weights, `torch.matmul` has dense bf16. GB/s counts the weights with their scales, "
+            "and its share is of the first series' on the same shapes."
         )
         yield table(("Series", "M", "Shapes", *_RATES, *peers), map(cells, means))
 
@@ -138,7 +138,8 @@ def _error(row: Json) -> str | None:
     return None if (error := row["mxir"]["error"]) is None else f"{error:.1e}"
 
 
-def _times(rows: Sequence[Json]) -> str:
+def _times(rows: Sequence[Json]) -> list[str]:
+    rows = [row for row in rows if not row["is_boundary"]]
     peers = list(dict.fromkeys(peer for row in rows for peer in row["peers"]))
 
     def cells(row: Json) -> list[object]:
@@ -153,7 +154,8 @@ def _times(rows: Sequence[Json]) -> str:
         return [*problem, time, bandwidth, *others, _error(row), row["counts"]["schedule"]]
 
     header = ("Series", "Shape", "M", "mxir", "GB/s", *peers, "Error", "Schedule")
-    return table(header, map(cells, rows))
+    legend = "Microseconds a call. For a peer, mxir's speed over the peer's follows in brackets."
+    return ["## Times", legend, table(header, map(cells, rows))]
 
 
 def _counts(rows: Sequence[Json]) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from mxir.compiler.kernel import Kernel
-from mxir.devices.device import Device, require_streams, resolve
+from mxir.devices.device import Device
 from mxir.dialects.hardware.targets import Target
 from mxir.runtime import in_use, running
 from mxir.runtime.calls import Call, Caller
@@ -35,10 +35,8 @@ class BuiltinKernel:
         counts = (grid, 1, 1) if isinstance(grid, int) else (*grid, 1, 1)[:3]
 
         def execute(call: Call) -> running.Queued | None:
-            views, export = call.views(), in_use.export_in_use()
-            choose = export.resolve if export else resolve
-            runner, chip = choose(device, target, views, call.may_copy)
-            require_streams(runner, stream)
+            views = call.views()
+            export, runner, chip = in_use.destination(device, target, stream, views, call.may_copy)
             launcher = self._exported(export, runner, chip) if export else _compiled(self, chip)
             values = launcher.values(counts, views)
             return running.run(runner, launcher.description, values, stream=call.stream)

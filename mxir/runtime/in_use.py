@@ -7,13 +7,13 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
+from mxir.devices.device import Device, require_streams, resolve
 from mxir.dialects.errors import Error
 from mxir.runtime import hooks
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from mxir.devices.device import Device
     from mxir.dialects.hardware.targets import Target
     from mxir.runtime.variants import Exported
 
@@ -51,6 +51,20 @@ def export_in_use() -> OpenExport | None:
     if chosen or not (folder := os.environ.get(VARIABLE)):
         return chosen
     return _named_by_variable(folder)
+
+
+def destination(
+    device: Device | str | None,
+    target: str | None,
+    stream: object,
+    arrays: Iterable[object],
+    may_copy: bool,
+) -> tuple[OpenExport | None, Device, Target]:
+    """Where a call of an op's own function gets its kernels, and where it runs them."""
+    export = export_in_use()
+    runner, chip = (export.resolve if export else resolve)(device, target, arrays, may_copy)
+    require_streams(runner, stream)
+    return export, runner, chip
 
 
 @functools.lru_cache(1)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -22,55 +22,40 @@ _NO_DERIVATIVE = (
 )
 
 
-def _empty_result(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None = None,
-    sinks: Tensor | None = None,
-    lengths: Tensor | None = None,
-    pages: Tensor | None = None,
-    causal: bool = False,
-    scale: float | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    transposed: bool = False,
-    *where: str | None,
-) -> Tensor:
-    for name, x in (("q", q), ("k", k), ("v", v)):
+class _Arguments(NamedTuple):
+    """PyTorch leaves out those at the end that have their defaults."""
+
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    mask: Tensor | None = None
+    sinks: Tensor | None = None
+    lengths: Tensor | None = None
+    pages: Tensor | None = None
+    causal: bool = False
+    scale: float | None = None
+    window: int | None = None
+    softcap: float | None = None
+    transposed: bool = False
+    target: str | None = None
+    device: str | None = None
+
+
+def _empty_result(*arguments: Any) -> Tensor:
+    given = _Arguments(*arguments)
+    for name, x in zip("qkv", arguments, strict=False):
         if x.ndim != 4:
             raise Error(f"{name} must have 4 axes, but has the shape {tuple(x.shape)}")
-    batch, heads, queries, _ = q.shape
-    inner = (queries, heads) if transposed else (heads, queries)
-    return q.new_empty((batch, *inner, v.shape[-1]))
+    batch, heads, queries, _ = given.q.shape
+    inner = (queries, heads) if given.transposed else (heads, queries)
+    return given.q.new_empty((batch, *inner, given.v.shape[-1]))
 
 
-def _run(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None = None,
-    sinks: Tensor | None = None,
-    lengths: Tensor | None = None,
-    pages: Tensor | None = None,
-    causal: bool = False,
-    scale: float | None = None,
-    window: int | None = None,
-    softcap: float | None = None,
-    transposed: bool = False,
-    target: str | None = None,
-    device: str | None = None,
-) -> Tensor:
-    result = _empty_result(q, k, v, transposed=transposed)
+def _run(*arguments: Any) -> Tensor:
+    result, named = _empty_result(*arguments), _Arguments(*arguments)._asdict()
+    out = result.transpose(1, 2) if named.pop("transposed") else result
     with torch.no_grad():  # or `attention` would come back to the op
-        plans.attention(
-            *(q, k, v),
-            **{"mask": mask, "sinks": sinks, "lengths": lengths, "pages": pages},
-            **{"causal": causal, "scale": scale, "window": window, "softcap": softcap},
-            out=result.transpose(1, 2) if transposed else result,
-            target=target,
-            device=device,
-        )
+        plans.attention(**named, out=out)
     return result
 
 

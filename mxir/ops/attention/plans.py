@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from mxir.compiler.kernel import Kernel
 from mxir.devices.device import Device, require_streams, resolve
 from mxir.devices.foreign import untraced
 from mxir.dialects.errors import Error
@@ -24,8 +23,7 @@ from mxir.ops.attention.specs import specs_for
 from mxir.ops.attention.tuning_file import tuned_specs
 from mxir.runtime import in_use, running
 from mxir.runtime.calls import Call, Caller
-from mxir.runtime.expressions import evaluate
-from mxir.runtime.launches import UnmetConditionError
+from mxir.runtime.plans import BasePlan
 
 _CALLS = Caller()
 
@@ -76,10 +74,8 @@ def _attention(
 
     def execute(call: Call) -> running.Queued | None:
         operands, _ = gather(call, options, allocate=True)
-        export, where = in_use.export_in_use(), (None, call.stream, call.scratch)
-        choose = export.resolve if export else resolve
-        runner, chip = choose(device, target, operands.arrays().values(), call.may_copy)
-        require_streams(runner, stream)
+        asked, where = (device, target, stream), (None, call.stream, call.scratch)
+        export, runner, chip = in_use.destination(*asked, operands.arrays().values(), call.may_copy)
         check_indices(operands)
         if not operands.out.size:
             return None
@@ -120,7 +116,7 @@ def plan_attention(
     return AttentionPlan(operands, chip, runner, schedule, pipeline)
 
 
-class AttentionPlan:
+class AttentionPlan(BasePlan[AttentionSchedule]):
     """Compiled kernels for one kind of attention. It never changes, so threads may share it.
 
     It takes any batch, heads and lengths, with the planned head sizes, types and alignment.
@@ -137,25 +133,9 @@ class AttentionPlan:
         passes = default_pipeline() if pipeline is None else Pipeline(pipeline)
         is_open = schedule is None
         specs = tuned_specs(operands, target) if is_open else specs_for(operands, target, schedule)
-        self._kernels = tuple(compile_spec(spec, passes) for spec in specs)
-        self._schedule, self._description = specs[0].schedule, description_of(specs, self._kernels)
-        self._device, self._caller = device, Caller()
+        description = description_of(specs, tuple(compile_spec(spec, passes) for spec in specs))
+        super().__init__(description, specs[0].schedule, sizes_of(operands), device)
         self._kind, self._options = Kind.of(operands), operands.options
-        self._workspace_size = evaluate(self._description.workspace, sizes_of(operands))
-
-    @property
-    def kernels(self) -> tuple[Kernel, ...]:
-        """The one that attends, and if it splits the keys, the one that combines its results."""
-        return self._kernels
-
-    @property
-    def schedule(self) -> AttentionSchedule:
-        return self._schedule
-
-    @property
-    def workspace_size(self) -> int:
-        """The bytes of scratch memory that a call with the planned sizes needs."""
-        return self._workspace_size
 
     @untraced
     def __call__(
@@ -184,28 +164,14 @@ class AttentionPlan:
             return self.execute(operands, memory, call.stream, call.scratch)
 
         call = Call((q, k, v, mask, sinks, lengths, pages, out, workspace), stream, out, q)
-        self._caller(call, execute, chosen)
-        call.refuse_derivatives()
-        return call.result
+        return self._call(call, execute, chosen)
 
-    def execute(
-        self,
-        operands: Operands,
-        workspace: Any = None,
-        stream: int = 0,
-        scratch: running.Scratch = running.default_scratch,
-    ) -> running.Queued | None:
+    def execute(self, operands: Operands, *where: Any) -> running.Queued | None:
         """Not public: `Operands` is not. It trusts the indices as little as those on a GPU."""
         if difference := next(Kind.of(operands).differences(self._kind), None):
             raise Error("{} is {}, but was {} when the plan was made".format(*difference))
-        if not operands.out.size:
-            return None
-        values = values_of(operands)
-        try:
-            return running.run(self._device, self._description, values, workspace, stream, scratch)
-        except UnmetConditionError as error:
-            raise Error(f"{error}; make a new plan for these operands") from None
+        return self._run(values_of(operands), *where) if operands.out.size else None
 
     def time(self, operands: Operands, repeats: int = 20) -> float:
         """The median seconds of a call on the plan's GPU. Not public."""
-        return running.time(self._device, self._description, values_of(operands), repeats)
+        return self._time(values_of(operands), repeats)

@@ -24,12 +24,10 @@ from mxir.ops.gemm.problem import SCALARS
 from mxir.ops.gemm.scheduling import specs_for
 from mxir.runtime import in_use, running
 from mxir.runtime.calls import Call, Caller
-from mxir.runtime.expressions import evaluate
-from mxir.runtime.launches import UnmetConditionError
+from mxir.runtime.plans import ADVICE, BasePlan
 
 _AS_PLANNED: Any = object()
 _GEMMS = Caller(is_logging)
-_ADVICE = "make a new plan for these operands"
 
 
 def gemm(
@@ -64,10 +62,8 @@ def gemm(
 
     def execute(call: Call) -> running.Queued | None:
         def plan_and_run(operands: Operands, *where: Any) -> running.Queued | None:
-            export = in_use.export_in_use()
-            choose = export.resolve if export else resolve
-            runner, chip = choose(device, target, operands.arrays(), call.may_copy)
-            require_streams(runner, stream)
+            asked = device, target, stream
+            export, runner, chip = in_use.destination(*asked, operands.arrays(), call.may_copy)
             if not operands.d.size:
                 return None
             if export:
@@ -109,7 +105,7 @@ def plan(
     return Plan(operands, chip, runner, schedule, pipeline)
 
 
-class Plan:
+class Plan(BasePlan[Schedule]):
     """Compiled kernels for one kind of GEMM. It never changes, so threads may share it.
 
     It takes operands of any sizes whose types, contiguous axes and alignment its kernels allow.
@@ -126,33 +122,17 @@ class Plan:
         passes = default_pipeline() if pipeline is None else Pipeline(pipeline)
         specs = tuple(specs_for(operands, target, schedule))
         kernels = tuple(compile_spec(spec, passes) for spec in specs)
-        self._product, self._schedule = kernels[0], specs[0].schedule
-        self._description = description_of(specs, kernels)
-        self._device, self._caller = device, Caller(is_logging)
+        self._product, self._kind = kernels[0], Kind.of(operands)
         self._alpha, self._beta = operands.alpha, None if operands.c is None else operands.beta
-        self._kind = Kind.of(operands)
-        self._options = self._kind.options
-        sizes = sizes_of(operands, self._kind.batch_axes)
-        self._workspace_size = evaluate(self._description.workspace, sizes)
-
-    @property
-    def kernels(self) -> tuple[Kernel, ...]:
-        """In launch order."""
-        return tuple(launch.kernel for launch in self._description.launches)
+        self._options, sizes = self._kind.options, sizes_of(operands, self._kind.batch_axes)
+        super().__init__(
+            description_of(specs, kernels), specs[0].schedule, sizes, device, is_logging
+        )
 
     @property
     def product(self) -> Kernel:
         """The kernel that multiplies. Not public."""
         return self._product
-
-    @property
-    def schedule(self) -> Schedule:
-        return self._schedule
-
-    @property
-    def workspace_size(self) -> int:
-        """The bytes of scratch memory that a call with the planned sizes needs."""
-        return self._workspace_size
 
     @untraced
     def __call__(
@@ -175,20 +155,12 @@ class Plan:
         alpha = self._alpha if alpha is _AS_PLANNED else alpha
         beta = self._beta if beta is _AS_PLANNED else beta
         call = Call((a, b, c, alpha, beta, bias, out, workspace), stream, out, model_of(a, b))
-        self._caller(call, self._make_call)
-        call.refuse_derivatives()
-        return call.result
+        return self._call(call, self._make_call)
 
     def _make_call(self, call: Call) -> running.Queued | None:
         return make_call(call, self._options, self.execute)
 
-    def execute(
-        self,
-        operands: Operands,
-        workspace: Any = None,
-        stream: int = 0,
-        scratch: running.Scratch = running.default_scratch,
-    ) -> running.Queued | None:
+    def execute(self, operands: Operands, *where: Any) -> running.Queued | None:
         """Not public: `Operands` is not."""
         given = Kind.of(operands)
         if name := self._kind.first_difference(given):
@@ -200,18 +172,13 @@ class Plan:
         if not self._kind.has_axes_for(operands):
             raise Error(
                 f"the plan has {self._kind.batch_axes} batch axes, but the operands need "
-                f"{given.batch_axes}; {_ADVICE}"
+                f"{given.batch_axes}; {ADVICE}"
             )
-        values = values_of(operands, self._kind.batch_axes)
-        try:
-            return running.run(self._device, self._description, values, workspace, stream, scratch)
-        except UnmetConditionError as error:
-            raise Error(f"{error}; {_ADVICE}") from None
+        return self._run(values_of(operands, self._kind.batch_axes), *where)
 
     def time(self, operands: Operands, repeats: int = 20) -> float:
         """The median seconds of a call on the plan's GPU. Not public."""
-        values = values_of(operands, self._kind.batch_axes)
-        return running.time(self._device, self._description, values, repeats)
+        return self._time(values_of(operands, self._kind.batch_axes), repeats)
 
 
 def _argument_text(kind: Kind, name: str) -> str:
