@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Callable
+from typing import Any
 
 from mxir.dialects.errors import Error
 from mxir.ops.attention.cases import MASKS, Stated
@@ -42,4 +43,5 @@ def stated_attention(arguments: argparse.Namespace) -> Stated:
         raise Error(f"attention takes f16 or bf16, not {dtype}")
     options = {name: getattr(arguments, name) for name in ATTENTION_OPTIONS}
     options["causal"] |= arguments.window is not None
-    return Stated(*sizes, dtype, **options)  # type: ignore[arg-type,misc]
+    fields: list[Any] = [*sizes, dtype]
+    return Stated(*fields, **options)

@@ -223,8 +223,10 @@ def _of_problems(arguments: argparse.Namespace) -> list[Entry]:
     entries = []
     for case in read_problems(arguments):
         try:
-            is_gemm = isinstance(case, Case)
-            entries.append(Entry(Gemm.of(case.operands) if is_gemm else Attention.of(case.stated)))
+            if isinstance(case, Case):
+                entries.append(Entry(Gemm.of(case.operands)))
+            else:
+                entries.append(Entry(Attention.of(case.stated)))
         except RefusalError as error:
             progress(f"skipped {case.label}: {error}")
     return entries

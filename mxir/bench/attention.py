@@ -113,7 +113,7 @@ class Attention:
         operands = self.cases(target.name)[0].operands
         plan = AttentionPlan(operands, target, resolve("sim", target.name)[0])
         demand = Demand.of(plan.schedule, plan.kernels[0].report, operands)
-        return counts_of(plan, demand and demand.bound(target, card_for(target), operands))
+        return counts_of(plan, demand.bound(target, card_for(target), operands) if demand else None)
 
     def contender(self) -> _Exported:
         return _Exported()
@@ -190,10 +190,12 @@ class _Sdpa:
             masking = {"attn_mask": causal_lower_right(like.lq, like.lk)}
 
         def call(number: int) -> None:
+            k, v = held[number % copies]
             with attention.sdpa_kernel(getattr(attention.SDPBackend, self.backend)):
                 results[0] = functional.scaled_dot_product_attention(
                     q,
-                    *held[number % copies],
+                    k,
+                    v,
                     **masking,
                     enable_gqa=like.heads != like.kv_heads,
                 )

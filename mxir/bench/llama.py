@@ -181,7 +181,8 @@ class _Model:
             torch.addcmul(halves * cos, halves.flip(-2), sin, out=halves)
             projected = projected.transpose(1, 2)
             cache.index_copy_(2, positions, projected[:, heads:])
-            mixed = kernels.attend(projected[:, :heads], *cache.chunk(2, 1), lengths, length)
+            k, v = cache.chunk(2, 1)
+            mixed = kernels.attend(projected[:, :heads], k, v, lengths, length)
             x = kernels.add_linear(x, mixed.reshape(x.shape), output)
             x = kernels.add_linear(x, kernels.gated(self._normalised(x), gate_up), down)
         last = x.view(batch, len(positions), -1)[:, -1]

@@ -24,7 +24,7 @@ class ModelStep(Step):
 
     @classmethod
     def from_fields(cls, fields: Json) -> ModelStep:
-        return cls(**fields | {"model": Llama(**fields["model"])})
+        return cls(Llama(**fields["model"]), fields["batch"], fields["tokens"], fields["cached"])
 
     def fields(self) -> Json:
         return dataclasses.asdict(self)

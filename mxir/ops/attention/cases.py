@@ -78,7 +78,9 @@ class Stated:
         layouts["lengths"] = ((batch,), indices) if self.lengths else None
         shapes = {"q": (*rows, self.d), "k": (*cache, self.d), "v": (*cache, self.dv)}
         layouts |= {name: (shape, dtype) for name, shape in shapes.items()}
-        arrays = {name: layout and make(name, *layout) for name, layout in layouts.items()}
+        arrays: dict[str, Any] = {
+            name: layout and make(name, *layout) for name, layout in layouts.items()
+        }
         options = Options(self.causal, None, self.window, self.softcap)
         operands = gather_operands(**arrays, out=None, options=options)
         return replace(operands, out=make("out", operands.out.shape, dtype))

@@ -79,7 +79,7 @@ class AttentionSpace:
 
     def _variations(self, like: AttentionSchedule) -> Iterator[dict[str, Any]]:
         x = workload_of(self._operands)
-        choices = {
+        choices: dict[str, list[Any]] = {
             "workgroups": [count * self._target.compute_units for count in _WORKGROUPS_OF_A_UNIT],
             "lds_buffers": [1, 2, 3],
             "prefetch": [False, True],
