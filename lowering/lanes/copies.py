@@ -23,6 +23,7 @@ from mxir.lowering.lanes.emitter import emitter
 from mxir.lowering.lanes.lds import Buffer
 from mxir.lowering.lanes.registers import Registers
 from mxir.lowering.lanes.transports import Place, transport_for
+from mxir.lowering.transforms.divisibility import known_divisor
 from mxir.lowering.transforms.pipelining.copies import copied_rows, obstacle_to_copy
 
 # Without descriptors a mask costs work in every iteration, so in a large tile the lanes past the
@@ -57,17 +58,22 @@ def _copy(
     bases = [type_.coordinate(piece << bit) for bit in range(log2(converter.threads))]
     lane = [converter.thread_offset([basis[axis] for basis in bases]) for axis in (0, 1)]
 
+    def is_large(axis: int) -> bool:
+        # A tile that may start at any row is one of a group's, and seldom reaches the end.
+        is_of_group = known_divisor(op.operands[axis - 2]) == 1
+        return type_.shape[axis] << is_of_group > _MOST_MASKED_ROWS
+
     def place(position: int) -> Place:
         at = list(map(Expr.__xor__, lane, type_.coordinate(position)))
         if isinstance(first, Registers):
             row = Expr(first.scalar(first.layout.register_at[type_.coordinate(position)[0], 0]))
-            distance = array.bytes_of(source.elements_to([row, at[1]]))
-            return Place(distance, row.below(source.sizes[0]))
+            mask: Expr | None = row.below(source.sizes[0])
+            if target.buffer_flags is None and ops.edges_of(op)[0] == "any":
+                row, mask = row.where(mask, 0), None  # a mask would keep each row's number alive
+            return Place(array.bytes_of(source.elements_to([row, at[1]])), mask)
         room = source.room_at_any_edges(at)
         masks = {x: at[x] < source.sizes[x] - source.origin[x] for x in source.masked}
-        for axis in [
-            x for x in masks if target.buffer_flags is None and type_.shape[x] > _MOST_MASKED_ROWS
-        ]:
+        for axis in [x for x in masks if target.buffer_flags is None and is_large(x)]:
             at[axis] = at[axis].where(masks.pop(axis), 0)
         distance = array.bytes_of(source.elements_to(at))
         return source.wanted_part(Place(distance, all_of(masks.values())), room, piece)

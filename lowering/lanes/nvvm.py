@@ -80,7 +80,8 @@ def approximate(function: str, x: ir.Value) -> ir.Value:
 
 
 def uniform(dword: ir.Value) -> ir.Value:
-    return dword
+    """Only after a shuffle from one lane does the driver use its uniform registers."""
+    return from_lane(dword, Expr.of(I32, 0))
 
 
 def mark_atomic(update: ir.Operation) -> None:
