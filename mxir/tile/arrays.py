@@ -345,6 +345,12 @@ def array(
     compact: bool = False,
 ) -> ArrayType:
     """The type of an argument. `None` leaves a size or a stride, in elements, open until launch."""
+    for given in (shape, strides):
+        is_sequence = isinstance(given, Iterable)
+        if not is_sequence or not all(isinstance(x, numbers.Integral | None) for x in given):
+            raise Error(f"an array needs an integer or None for each axis, not {given!r}")
+    if any(map(_is_negative, shape)):
+        raise Error(f"the shape {tuple(shape)} has a negative size; None leaves one open")
     if len(shape) != len(strides):
         raise Error(f"an array of {len(shape)} axes needs {len(shape)} strides, not {len(strides)}")
     promises = Global(align, multiple, compact)

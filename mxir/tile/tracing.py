@@ -38,6 +38,8 @@ def kernel(**parameters: ArrayType | Quantised | str) -> Callable[[Callable[...,
     """
 
     def trace(function: Callable[..., None]) -> Source:
+        if not hasattr(function, "__code__"):
+            raise Error(f"a kernel is made from a def or a lambda, not {function!r}")
         declared = inspect.signature(function).parameters.values()
         names = [x.name for x in declared if x.kind is not x.VAR_KEYWORD]
         positional = sum(x.kind <= x.POSITIONAL_OR_KEYWORD for x in declared)

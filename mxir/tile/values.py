@@ -152,6 +152,8 @@ class Value(Expr):
     @located
     def astype(self, element: str) -> Value:
         """Floats round to nearest even, or towards zero into integers; integers wrap."""
+        if not isinstance(element, str):  # NumPy's int64 would compare equal to "i8"
+            raise Error(f"name an element type with a string such as 'f32', not {element!r}")
         if element == self.element:
             return self
         value = self.cast("arith.index_cast", I32) if self.element == "index" else self

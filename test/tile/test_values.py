@@ -160,6 +160,20 @@ def test_a_value_that_escapes_its_loop_is_explained():
         tile.kernel(x=tile.matrix("f32"))(function)
 
 
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: tile.array("f32", 4, 1), "an integer or None for each axis, not 4"),
+        (lambda: tile.array("f32", ("n",), (1,)), "an integer or None for each axis"),
+        (lambda: tile.array("f32", (-1,), (1,)), "None leaves one open"),
+        (lambda: tile.kernel()(print), "a def or a lambda"),
+    ],
+)
+def test_a_mistake_in_a_declaration_is_named(mistake, message):
+    with pytest.raises(mxir.Error, match=message):
+        mistake()
+
+
 def load(x, encoding=ROWS):
     return x.load((0, 0), (8, 32), encoding)
 
@@ -201,6 +215,7 @@ BOTH = r"per_lane ?= ?.1, 4.*per_lane ?= ?.4, 1"
         (lambda x: load(x).where(True, load(x).astype("f16")), "one element type"),
         (lambda x: load(x).where(load(x), 0), "expected a condition"),
         (lambda x: load(x).astype("ui8") + 1, "no unsigned type"),
+        (lambda x: load(x).astype("i8").astype(np.dtype("int64")), "with a string"),
         (lambda x: x.size(0) / 2, "use //"),
         (lambda x: load(x) + np.ones(32), "expected a value of the kernel or a number"),
         (lambda x: range(x.size(0)), "use tile.loop"),
