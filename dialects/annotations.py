@@ -18,6 +18,7 @@ PROMISED_ROOM = "mxir.promised_room"
 WANTED_BYTES = "mxir.wanted_bytes"
 PRINTED = "mxir.printed"
 ASSERTED = "mxir.asserted"
+REPLICATED = "mxir.replicated"  # on another compiler's kernel, whose waves may load what they drop
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.expr import emit, scalar_type
 
 _APPROXIMATION = re.compile(
-    r"llvm\.amdgcn\.(exp2|log|rcp|rsq)|llvm\.nvvm\.(ex2|lg2|rcp|rsqrt)\.approx\.ftz(\.f)?"
+    r"llvm\.amdgcn\.(exp2|log|rcp|rsq|sqrt)|llvm\.nvvm\.(ex2|lg2|rcp|rsqrt)\.approx\.ftz(\.f)?"
 )
 
 
@@ -31,9 +31,15 @@ def on_host(name: str, operands: Sequence[ir.Value]) -> ir.Value | None:
         return _dot2(*operands[:3])
     if name == "llvm.amdgcn.fdot2.f32.bf16":
         return _bf16_dot2(*operands[:3])
+    if name == "llvm.amdgcn.fmed3":
+        return _median(*operands)
+    if name == "llvm.amdgcn.sdot4":
+        return _dot4(*operands)
     if found := _APPROXIMATION.fullmatch(name):
+        if [str(x.type) for x in operands] in (["f16"], ["f64"]) and found[1]:
+            return _exactly(found[1], operands[0])
         if [x.type for x in operands] != [to_type("f32")]:
-            raise Error("is known to the simulator only for one f32")
+            raise Error("is known to the simulator only for one float")
         return _flushed(_exactly(found[1] or found[2], _flushed(operands[0])))
     return None
 
@@ -43,6 +49,8 @@ def _exactly(function: str, x: ir.Value) -> ir.Value:
         return emit("llvm.intr.exp2", [x], x.type)
     if function in ("log", "lg2"):
         return emit("llvm.intr.log2", [x], x.type)
+    if function == "sqrt":
+        return emit("llvm.intr.sqrt", [x], x.type)
     one = emit("llvm.mlir.constant", [], x.type, value=ir.FloatAttr.get(x.type, 1.0))
     return llvm.fdiv(one, x if function == "rcp" else emit("llvm.intr.sqrt", [x], x.type))
 
@@ -55,6 +63,25 @@ def _flushed(number: ir.Value, keeps_sign: bool = True) -> ir.Value:
     is_tiny = llvm.icmp(llvm.ICmpPredicate.eq, exponent, integer(i32, 0))
     zero = llvm.and_(bits, integer(i32, -(1 << 31) * keeps_sign))
     return llvm.bitcast(number.type, llvm.select(is_tiny, zero, bits))
+
+
+def _median(x: ir.Value, y: ir.Value, z: ir.Value) -> ir.Value:
+    """`v_med3`. If one of the three is a NaN, it gives the least of the others."""
+    low, high = llvm.intr_minnum(x, y), llvm.intr_maxnum(x, y)
+    has_nan = llvm.or_(*(llvm.fcmp(llvm.FCmpPredicate.uno, x, other) for other in (y, z)))
+    median = llvm.intr_maxnum(low, llvm.intr_minnum(high, z))
+    return llvm.select(has_nan, llvm.intr_minnum(low, z), median)
+
+
+def _dot4(x: ir.Value, y: ir.Value, total: ir.Value, clamps: ir.Value) -> ir.Value:
+    """`v_dot4_i32_i8`."""
+    quads = (llvm.bitcast(to_type("vector<4xi8>"), word) for word in (x, y))
+    wide = [llvm.sext(to_type("vector<4xi32>"), quad) for quad in quads]
+    products = emit(
+        "llvm.intr.vector.reduce.add", [emit("llvm.mul", wide, wide[0].type)], total.type
+    )
+    sums = (emit(add, [total, products], total.type) for add in ("llvm.intr.sadd.sat", "llvm.add"))
+    return llvm.select(clamps, *sums)
 
 
 def _dot2(x: ir.Value, y: ir.Value, total: ir.Value) -> ir.Value:

@@ -27,20 +27,27 @@ _RDNA = (
     "wmma.(f32|f16).16x16x16.f16",
     "wmma.(f32|bf16).16x16x16.bf16",
     "wmma.i32.16x16x16.iu[48]",
+    "permlanex?16",
 )
-_FP8_CONVERSIONS = ("cvt.pk.f32.(fp8|bf8)", "cvt.pkrtz")
+_FP8_CONVERSIONS = ("cvt(.pk)?.f32.(fp8|bf8)", "cvt.pk.(fp8|bf8).f32", "cvt.pkrtz")
+_GENERAL = ("update.dpp|ds.swizzle|ds.permute|readlane|ballot|mbcnt.(lo|hi)", "trig.preop|s.setreg")
 _CDNA = (
+    *_GENERAL,
     *_FP8_CONVERSIONS,
     "mfma.f64.16x16x4f64",
+    "mfma.(f32.4x4x(1f32|4f16|4bf16.1k)|i32.4x4x4i8)",
     "mfma.f32.(16x16x4|32x32x2)f32",
     "mfma.f32.(16x16x16|32x32x8)(f16|bf16.1k)",
     f"mfma.f32.(16x16x32|32x32x16).{_FP8_PAIR}",
     "mfma.i32.(16x16x32|32x32x16).i8",
     "raw.ptr.buffer.load.lds of 4 bytes",
-    "s.waitcnt",
+    "s.waitcnt|(wait.)?asyncmark",
 )
-_RDNA3_OPS = (*_RDNA, "wmma.f16.16x16x16.f16.tied", "wmma.bf16.16x16x16.bf16.tied")
+_RDNA3_OPS = (*_RDNA, *_GENERAL, "wmma.(f16.16x16x16.f16|bf16.16x16x16.bf16).tied", "cvt.pkrtz")
+_GFX942_OPS = (*_CDNA, "mfma.f32.(16x16x8|32x32x4).xf32")
 _RDNA4_OPS = (
+    *_GENERAL,
+    "wave.id|s.barrier.(signal|wait)",
     *_FP8_CONVERSIONS,
     *_RDNA,
     "wmma.i32.16x16x32.iu4",
@@ -77,7 +84,7 @@ _SM_90_OPS = (
 FAMILIES = (
     Family("RDNA3", "gfx11(..|-generic)", wave_size=32, lds_kib=64, ops=_RDNA3_OPS),
     Family("RDNA4", "gfx12(0.|-generic)", wave_size=32, lds_kib=64, ops=_RDNA4_OPS),
-    Family("gfx942", "gfx942", wave_size=64, lds_kib=64, ops=_CDNA, has_fnuz=True),
+    Family("gfx942", "gfx942", wave_size=64, lds_kib=64, ops=_GFX942_OPS, has_fnuz=True),
     Family("gfx950", "gfx950", wave_size=64, lds_kib=160, ops=_CDNA4_OPS),
     Family("gfx1250", "gfx1250", wave_size=32, lds_kib=320, ops=_GFX1250_OPS, load_alignment=4),
     Family("sm_90", "sm_90", wave_size=32, lds_kib=227, ops=_SM_90_OPS),

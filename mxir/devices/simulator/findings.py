@@ -74,6 +74,7 @@ _MESSAGES = {
         "atomically at {other_site}; nothing orders the two"
     ),
     "atomic-across-waves": _array_race("accesses", "updates atomically"),
+    "deadlock": "{wave} keeps polling {place}, and no workgroup that runs changes it",
     "assertion": "an assertion fails{element} in workgroup {workgroup}: {text}",
     "false-promise": (
         "{wave} loads a tile from index {other} of an axis of {address} elements, "

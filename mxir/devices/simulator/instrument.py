@@ -18,10 +18,35 @@ from mlir import ir
 
 from mxir.devices.simulator import abi
 from mxir.devices.simulator.arithmetic import integer, on_host
+from mxir.devices.simulator.atomics import orders_of, read_atomic
 from mxir.devices.simulator.families import FAMILIES, Family
+from mxir.devices.simulator.lane_ops import LANE_OPS, read_lane_op
 from mxir.devices.simulator.matrix_ops import read_matrix_op, read_mma
-from mxir.devices.simulator.operands import bytes_of, constant_in, immediate, require_form
-from mxir.dialects.annotations import ASSERTED, PRINTED, PROMISED_ROOM, WANTED_BYTES, Subject
+from mxir.devices.simulator.operands import (
+    bytes_of,
+    constant_in,
+    immediate,
+    modifier,
+    require_form,
+    require_spelling,
+    vector_of,
+)
+from mxir.devices.simulator.runtime_calls import (
+    FUNCTIONS,
+    call,
+    convert_fp8,
+    fp8_as_f16,
+    lop3,
+    widen_pair,
+)
+from mxir.dialects.annotations import (
+    ASSERTED,
+    PRINTED,
+    PROMISED_ROOM,
+    REPLICATED,
+    WANTED_BYTES,
+    Subject,
+)
 from mxir.dialects.attributes import attribute_of, to_type
 from mxir.dialects.errors import Error, Position
 from mxir.dialects.expr import Expr, emit, scalar_type
@@ -37,29 +62,23 @@ from mxir.dialects.support.bindings import (
     producer,
     replace,
     translate_to_llvm_ir,
+    users,
     walk,
 )
 
 ENTRY = "mxsim_kernel"
 
 
-_FUNCTIONS = {
-    "mxsim_wait": "void (ptr, i32)",
-    "mxsim_select_bytes": "i32 (i32, i32, i32)",
-    "mxsim_prmt": "i32 (i32, i32, i32)",
-    "mxsim_lop3": "i32 (i32, i32, i32, i32)",
-    "mxsim_widen_pair": "i32 (i32, i32, i32, i32, i32)",
-    "mxsim_pack_towards_zero": "i32 (i32, i32)",
-    ENTRY: "void (ptr, ptr)",
-}
 _COPY_UNLESS = "cp.async.cg.shared.global [$0], [$1], 16, $2;"
-_ONE_IN_F32 = 0x3F800000
+_FP16_OVFL = 1 | 23 << 6  # as s_setreg names bit 23 of the register MODE
+_PLAIN_BYTES = 0x27000  # the flags of a descriptor on CDNA
 _DESCRIPTOR = "vector<4xi64>"
 _GLOBAL, _LDS = "!llvm.ptr<1>", "!llvm.ptr<3>"
 # Any of these that has a result is replaced by its first operand.
 _HINTS = (
     *("rocdl.sched.barrier", "rocdl.sched.group.barrier", "rocdl.s.setprio", "rocdl.iglp.opt"),
-    *("llvm.intr.expect", "llvm.intr.annotation"),
+    *("llvm.intr.expect", "llvm.intr.annotation", "llvm.intr.assume"),
+    *("rocdl.wave.barrier", "rocdl.s.sleep", "llvm.intr.canonicalize"),
 )
 _DIVISIONS = ("llvm.sdiv", "llvm.udiv", "llvm.srem", "llvm.urem")
 # Which operand of each load from an array is its address, or its offset in a buffer.
@@ -78,6 +97,8 @@ _HARMLESS = re.compile(
     r"|[su]itofp|fpto[su]i|bitcast|ptrtoint|inttoptr|(insert|extract)(value|element)|shufflevector"
     r"|intr\.([su](min|max)|(min|max)(imum|num)|f?abs|copysign|fma|fmuladd|sqrt|exp2?|log(2|10)?"
     r"|sin|cos|pow|powi|ceil|floor|trunc|round|roundeven|ctlz|cttz|ctpop|is\.fpclass|ldexp"
+    r"|rint|nearbyint|exp10|frexp|fsh[lr]|bswap|bitreverse|[su](add|sub)\.sat|[su]cmp"
+    r"|(min|max)imumnum|fpto[su]i\.sat"
     r"|[su](add|sub|mul)\.with\.overflow|vector\.reduce\.\w+))$"
 )
 
@@ -95,21 +116,30 @@ class HostKernel:
     llvm_ir: str
     sites: list[Site]
     lds_bytes: int
+    is_replicated: bool
+    needs_extras: bool  # the part of the runtime that mxir's own kernels do without
 
 
 def instrument(lowered: str, family: Family) -> HostKernel:
     with mlir_context():
         module = ir.Module.parse(lowered)  # it has been verified, and has its locations
-        [kernel] = [f for f in walk(module.operation, "llvm.func") if SIGNATURE in f.attributes]
+        functions = walk(module.operation, "llvm.func")
+        [kernel] = [f for f in functions if SIGNATURE in f.attributes or REPLICATED in f.attributes]
         host = ir.Module.create()
         with ir.InsertionPoint(host.body):
             *_, entry = (
                 llvm.LLVMFuncOp(name, ir.TypeAttr.get(to_type(f"!llvm.func<{type_}>")))
-                for name, type_ in _FUNCTIONS.items()
+                for name, type_ in {**FUNCTIONS, ENTRY: "void (ptr, ptr)"}.items()
             )
         rewriter = _Rewriter(_adopt_body(entry.operation, kernel), module.operation, family)
         rewriter.rewrite(entry.operation)
-        return HostKernel(translate_to_llvm_ir(host), rewriter.sites, rewriter.lds_bytes)
+        return HostKernel(
+            translate_to_llvm_ir(host),
+            rewriter.sites,
+            rewriter.lds_bytes,
+            REPLICATED in kernel.attributes,
+            rewriter.needs_extras,
+        )
 
 
 def _offset(pointer: ir.Value, bytes_: int) -> ir.Value:
@@ -117,54 +147,12 @@ def _offset(pointer: ir.Value, bytes_: int) -> ir.Value:
     return llvm.GEPOp(pointer.type, pointer, [], [bytes_], to_type("i8"), no_flags).result
 
 
-def _vector(type_: str, elements: Sequence[ir.Value]) -> ir.Value:
-    vector = emit("llvm.mlir.zero", [], to_type(type_))
-    for number, value in enumerate(elements):
-        vector = llvm.insertelement(vector, value, integer(to_type("i32"), number))
-    return vector
-
-
-def _call(function: str, operands: Sequence[ir.Value]) -> ir.Value:
-    return llvm.CallOp(to_type("i32"), operands, [], [], callee=function).results[0]
-
-
-def _widen_pair(op: ir.Operation, wide: str, narrow: str) -> ir.Value:
-    i32, (codes, scale) = to_type("i32"), op.operands
-    pair = attribute_of(op, "srcSelIndex" if narrow == "fp4" else "srcLoHiSel")
-    numbers = (int(pair), abi.FORMATS.index(narrow), abi.FORMATS.index(wide))
-    operands = [codes, llvm.bitcast(i32, scale), *(integer(i32, n) for n in numbers)]
-    return llvm.bitcast(op.results[0].type, _call("mxsim_widen_pair", operands))
-
-
-def _fp8_as_f16(codes: ir.Value, pair: int, format_: str) -> ir.Value:
-    """f16 holds every kind of fp8 exactly."""
-    numbers = (_ONE_IN_F32, int(pair), abi.FORMATS.index(format_), abi.FORMATS.index("f16"))
-    operands = [codes, *(integer(to_type("i32"), number) for number in numbers)]
-    return llvm.bitcast(to_type("vector<2xf16>"), _call("mxsim_widen_pair", operands))
-
-
-def _lop3(op: ir.Operation) -> ir.Value:
-    i32, text = to_type("i32"), attribute_of(op, "asm_string")
-    table = re.fullmatch(r"lop3\.b32 \$0, \$1, \$2, \$3, (0x[0-9A-Fa-f]{1,2}|[1-9]\d?\d?);", text)
-    if not table or [x.type for x in (*op.results, *op.operands)] != [i32] * 4:
-        raise Error("is not known to the simulator, except as one lop3.b32")
-    return _call("mxsim_lop3", [*op.operands, integer(i32, int(table[1], 0))])
-
-
-def _orders_of(fence: ir.Operation) -> int:
-    """What a fence does for other waves. One with tags covers only the memory that they name."""
-    if attribute_of(fence, "syncscope", "").startswith(("singlethread", "wavefront")):
-        return 0
-    tags = str(attribute_of(fence, "llvm.mmra", ""))
-    spaces = re.findall(r'"amdgpu-synchronize-as":"(local|global)"', tags) or ["local", "global"]
-    ordering = attribute_of(fence, "ordering")
-    releases, acquires = (
-        ordering != only for only in (llvm.AtomicOrdering.acquire, llvm.AtomicOrdering.release)
-    )
-    orders = abi.RELEASES_LDS * (releases and "local" in spaces)
-    if "global" in spaces:
-        orders |= abi.RELEASES_MEMORY * releases | abi.ACQUIRES_MEMORY * acquires
-    return orders
+def _name_of(op: ir.Operation) -> str:
+    """An intrinsic has the name of its op, whichever way it is written."""
+    if op.name != "llvm.call_intrinsic":
+        return op.name.replace("rocdl.ds_", "rocdl.ds.")
+    name = attribute_of(op, "intrin").removeprefix("llvm.")
+    return f"rocdl.{name[7:]}" if name.startswith("amdgcn.") else f"llvm.intr.{name}"
 
 
 def _wanted_bytes(address: ir.Value) -> ir.Value | None:
@@ -223,10 +211,11 @@ class _Rewriter:
             if op.name == "llvm.mlir.global"
         }
         self._lds_addresses: dict[str, int] = {}
-        self._has_partial_barrier = False
+        self._has_partial_barrier = self.needs_extras = self._saturates_fp8 = False
+        self._sites_at_signal: int | None = None
 
     def rewrite(self, function: ir.Operation) -> None:
-        barriers = walk(function, "rocdl.s.barrier")
+        barriers = walk(function, "rocdl.s.barrier", "llvm.call_intrinsic")
         self._has_partial_barrier = any(PARTIAL in op.attributes for op in barriers)
         seen: set[ir.Block] = set()
         for block in blocks(function)[1:]:
@@ -248,12 +237,11 @@ class _Rewriter:
 
     def _rewritten(self, op: ir.Operation) -> list[ir.Value] | None:
         """What replaces `op`'s results, or `None` if it stays."""
-        name = attribute_of(op, "intrin") if op.name == "llvm.call_intrinsic" else op.name
-        operands = list(op.operands)
+        name, operands = _name_of(op), list(op.operands)
         if name in _DIVISIONS:
             op.operands[1] = self._harmless_divisor(name, *operands)
             return None
-        if _HARMLESS.match(op.name):
+        if _HARMLESS.match(name):
             if name == "llvm.select":
                 self._retype_descriptor(op.results[0])
             return None
@@ -265,10 +253,12 @@ class _Rewriter:
             return None  # its load will look for it
         if name in _HINTS:
             return operands[: len(op.results)]
-        if name in ("llvm.load", "llvm.store"):
-            return self._access(op)
-        if name == "llvm.atomicrmw":
-            return self._atomic(op)
+        if name in ("llvm.load", "llvm.store", "llvm.atomicrmw", "llvm.cmpxchg"):
+            return self._ordered_access(op)
+        if name.startswith("rocdl.raw.ptr.buffer.atomic."):
+            kind = name.rpartition(".")[2]
+            count = 1 + (kind == "cmpswap")
+            return self._atomic(op, "buffer", kind, operands[:count], operands[count:-1])
         if name in ("rocdl.raw.ptr.buffer.load", "rocdl.raw.ptr.buffer.store"):
             size = bytes_of((*op.results, *operands)[0].type)
             handler = "buffer_" + name.rpartition(".")[2]
@@ -282,54 +272,92 @@ class _Rewriter:
             handler = "thread_id" if id_[1] == "workitem" else "workgroup_id"
             return self._wait(op, handler, axis="xyz".index(id_[2]))
         if name == "llvm.fence":
-            return self._fence(op, _orders_of(op))
+            return self._fence(op, orders_of(op))
         if name == "rocdl.s.barrier":
-            return self._wait(op, "any_barrier" if self._has_partial_barrier else "barrier")
-        if name == "rocdl.ds_bpermute":
+            return self._barrier(op)
+        if name == "rocdl.ds.bpermute":
             return self._wait(op, "permute", operands)
-        if name == "llvm.amdgcn.perm":
-            return [_call("mxsim_select_bytes", operands)]
-        if result := on_host(name, operands):
+        if name == "rocdl.perm":
+            return [call("mxsim_select_bytes", operands)]
+        if result := on_host(attribute_of(op, "intrin", name), operands):
             return [result]
         if name == "rocdl.readfirstlane":
             self._retype_descriptor(op.results[0])
             return self._wait(op, "first_lane", operands)
-        return self._chip_specific(op, re.sub(r"^(rocdl|llvm\.amdgcn)\.", "", name))
+        return self._chip_specific(op, name.removeprefix("rocdl."))
 
     def _chip_specific(self, op: ir.Operation, name: str) -> list[ir.Value]:
         operands = list(op.operands)
-        if name == "raw.ptr.buffer.load.lds":
-            return self._copy(op, name)
-        self._require(name)
+        if re.fullmatch(r"(raw\.ptr\.buffer|global)\.load(\.async)?\.lds", name):
+            return self._copy(op)
+        self._require(op, name)
         if op.name == "llvm.inline_asm":
             if attribute_of(op, "asm_string") == _COPY_UNLESS and len(operands) == 3:
                 sizes = (integer(to_type("i32"), size) for size in (0, 16))
                 operands[2] = llvm.select(operands[2], *sizes)
                 return self._wait(op, "global_copy", operands, bytes=16, alignment=16)
-            return [_lop3(op)]
+            return [lop3(op)]
         if op.name.startswith("nvvm."):
             return self._nvvm(op, name.removeprefix("nvvm."))
         if name.startswith(("wmma", "mfma")):
             matrix = read_matrix_op(op, name, self.family)
-            scales = [_vector("vector<2xi32>", matrix.scales)] if matrix.scales else []
+            scales = [vector_of("vector<2xi32>", matrix.scales)] if matrix.scales else []
             size = max(bytes_of(value.type) for value in (*operands, *op.results))
-            return self._wait(op, "matrix", operands[:3] + scales, bytes=size, **matrix.fields)
-        if op.name == "llvm.call_intrinsic":
-            raise Error(f"is known to the simulator only as rocdl.{name}")
+            handler = "small_matrices" if matrix.fields["size"] == 4 else "matrix"
+            self.needs_extras |= handler != "matrix"
+            return self._wait(op, handler, matrix.matrices + scales, bytes=size, **matrix.fields)
+        if name in LANE_OPS:
+            return self._exchange(op, name)
+        if name.startswith("s.barrier."):
+            return self._half_of_barrier(op, name)
+        if name == "s.setreg":
+            if [constant_in(x) for x in operands] != [_FP16_OVFL, 1]:
+                raise Error("is an s.setreg, which the simulator knows only for setting FP16_OVFL")
+            self._saturates_fp8 = True
+            return []
+        if name == "trig.preop":
+            self.needs_extras = True
+            return [call("mxsim_trig_preop", operands)]
+        if name == "asyncmark":
+            return self._wait(op, "mark")
+        if name == "wait.asyncmark":
+            return self._wait(
+                op, "wait_for_mark", pending=min(modifier(op, "count"), abi.MAX_MARKS - 1)
+            )
         if name == "s.waitcnt":
-            return self._wait_for_counters(op, attribute_of(op, "bitfield"))
+            return self._wait_for_counters(op, modifier(op, "bitfield"))
         if name.startswith("cvt.scalef32"):
-            return [_widen_pair(op, *name.split(".")[-2:])]
-        if name.startswith("cvt.pk.f32"):
-            format_ = name.rpartition(".")[2] + "fnuz" * self.family.has_fnuz
-            pair = _fp8_as_f16(operands[0], attribute_of(op, "wordSel"), format_)
-            return [llvm.fpext(op.results[0].type, pair)]
+            require_spelling(op, name)
+            return [widen_pair(op, *name.split(".")[-2:])]
+        if format_ := re.search("fp8|bf8", name):
+            self.needs_extras |= name.endswith("f32")
+            chosen = format_[0] + "fnuz" * self.family.has_fnuz
+            return [convert_fp8(op, name, chosen, self._saturates_fp8)]
         if name == "cvt.pkrtz":
             bits = [llvm.bitcast(to_type("i32"), x) for x in operands]
-            return [llvm.bitcast(op.results[0].type, _call("mxsim_pack_towards_zero", bits))]
+            return [llvm.bitcast(op.results[0].type, call("mxsim_pack_towards_zero", bits))]
         size, element = _TRANSPOSING_LOADS[name]
         handler = "lds_load" if name.startswith("ds") else "global_load"
         return self._wait(op, handler, operands, bytes=size, alignment=size, element_bytes=element)
+
+    def _barrier(self, op: ir.Operation) -> list[ir.Value]:
+        return self._wait(op, "any_barrier" if self._has_partial_barrier else "barrier")
+
+    def _half_of_barrier(self, op: ir.Operation, name: str) -> list[ir.Value]:
+        is_wait, signalled = name.endswith("wait"), self._sites_at_signal == len(self.sites)
+        if modifier(op, "id") != -1 or (is_wait and not signalled):
+            raise Error(
+                "is known to the simulator only for barrier -1, with a wait next to its signal"
+            )
+        self._sites_at_signal = len(self.sites)
+        return self._barrier(op) if is_wait else []
+
+    def _exchange(self, op: ir.Operation, name: str) -> list[ir.Value]:
+        if name not in ("wave.id", "readlane", "ballot", "ds.swizzle", "mbcnt.lo", "mbcnt.hi"):
+            require_spelling(op, name, as_call=True)
+        handler, operands, offset = read_lane_op(name, list(op.operands), self.family)
+        self.needs_extras = True
+        return self._wait(op, handler, operands, offset=offset)
 
     def _nvvm(self, op: ir.Operation, name: str) -> list[ir.Value]:
         operands = list(op.operands)
@@ -349,7 +377,7 @@ class _Rewriter:
             return self._wait(op, "global_copy", operands, bytes=size, alignment=size)
         if name == "mma.sync":
             fields, pairs = read_mma(op), [llvm.bitcast(to_type("i32"), x) for x in operands]
-            groups = [_vector("vector<4xi32>", x) for x in (pairs[:4], pairs[4:6], pairs[6:])]
+            groups = [vector_of("vector<4xi32>", x) for x in (pairs[:4], pairs[4:6], pairs[6:])]
             return self._wait(op, "mma", groups, **fields)
         if name == "ldmatrix":
             require_form(op, num="4 : i32", shape="m = 8, n = 8", eltType="<b16>")
@@ -362,25 +390,33 @@ class _Rewriter:
                 raise Error("is known to the simulator only without relu")
             codes = llvm.zext(to_type("i32"), llvm.bitcast(to_type("i16"), operands[0]))
             return [
-                _fp8_as_f16(codes, 0, "fp8" if "E4M3" in str(op.attributes["srcType"]) else "bf8")
+                fp8_as_f16(codes, 0, "fp8" if "E4M3" in str(op.attributes["srcType"]) else "bf8")
             ]
         if name == "prmt":
             require_form(op, mode="<default>")
-            return [_call("mxsim_prmt", operands)]
+            return [call("mxsim_prmt", operands)]
         require_form(op, kind="idx")
         is_plain = [constant_in(x) for x in operands[::3]] == [-1, 31]
         if not is_plain or "return_value_and_is_valid" in op.attributes:
             raise Error("is known to the simulator only for a value from any of all 32 lanes")
         return self._wait(op, "shuffle", operands[1:3])
 
-    def _require(self, name: str) -> None:
-        if not any(family.has(name) for family in FAMILIES):
-            raise Error("is not known to the simulator")
+    def _require(self, op: ir.Operation, name: str) -> None:
         if not self.family.has(name):
-            raise Error(f"is not known to the simulator on {self.family.name}")
+            calls = (
+                f"calls {attribute_of(op, 'intrin')}, which " if "intrin" in op.attributes else ""
+            )
+            where = f" on {self.family.name}" if any(x.has(name) for x in FAMILIES) else ""
+            raise Error(f"{calls}is not known to the simulator{where}")
 
     def _wait(
-        self, op: ir.Operation, handler: str, operands: Sequence[ir.Value] = (), **fields: int
+        self,
+        op: ir.Operation,
+        handler: str,
+        operands: Sequence[ir.Value] = (),
+        results: Sequence[ir.Type] = (),
+        /,
+        **fields: int,
     ) -> list[ir.Value]:
         if fields.get("bytes", 0) > abi.SLOT_BYTES:
             raise Error(f"moves more than the simulator's limit of {abi.SLOT_BYTES} bytes at once")
@@ -396,10 +432,13 @@ class _Rewriter:
         llvm.CallOp(None, [self.lane, site], [], [], callee="mxsim_wait")
         self.sites.append(Site(handler, position_of(op.location), fields))
         result = _offset(self.lane, abi.RESULT_SLOT * abi.SLOT_BYTES)
-        return [llvm.load(value.type, result, alignment=abi.SLOT_BYTES) for value in op.results]
+        types = results or [value.type for value in op.results]
+        return [llvm.load(type_, result, alignment=abi.SLOT_BYTES) for type_ in types]
 
     def _fence(self, op: ir.Operation, orders: int) -> list[ir.Value]:
-        return self._wait(op, "fence", orders=orders) if orders else []
+        if orders:
+            self._wait(op, "fence", orders=orders)
+        return []
 
     def _promise(self, op: ir.Operation) -> list[ir.Value]:
         room, operands = attribute_of(op, PROMISED_ROOM), list(op.operands)
@@ -419,33 +458,65 @@ class _Rewriter:
         self.sites[-1].subject = Subject.from_fields(fields)
         return operands[:1]
 
-    def _atomic(self, op: ir.Operation) -> list[ir.Value]:
-        pointer, value = op.operands
-        kind, size = llvm.AtomicBinOp(attribute_of(op, "bin_op")).name, bytes_of(value.type)
-        is_known = str(value.type) in ("i32", "i64", "f32", "f64") and kind in abi.UPDATES
-        if not is_known or pointer.type != to_type(_GLOBAL):
-            raise Error(
-                f"is known to the simulator only as {', '.join(abi.UPDATES)} of 32 or 64 bits, "
-                f"through {_GLOBAL}"
-            )
-        fields = {"bytes": size, "alignment": size, "update": abi.UPDATES.index(kind)}
-        return self._wait(op, "global_atomic", [pointer, value], **fields)
-
-    def _access(self, op: ir.Operation) -> list[ir.Value]:
-        operands, pointer = list(op.operands), op.operands[-1].type
+    def _ordered_access(self, op: ir.Operation) -> list[ir.Value]:
+        """An atomic access releases before it, and acquires after it."""
+        operands = list(op.operands)
+        pointer = operands[op.name == "llvm.store"].type
         if pointer not in (to_type(_GLOBAL), to_type(_LDS)):
             raise Error(f"goes through {pointer}; the simulator knows {_GLOBAL} and {_LDS}")
         space = "lds" if pointer == to_type(_LDS) else "global"
-        size = bytes_of((*op.results, *operands)[0].type)
-        alignment = attribute_of(op, "alignment", size & -size)
-        handler = f"{space}_{op.name.removeprefix('llvm.')}"
-        return self._wait(op, handler, operands, bytes=size, alignment=alignment)
+        if op.name in ("llvm.load", "llvm.store") and not attribute_of(op, "ordering", 0):
+            return self._access(op, space, is_poll="volatile_" in op.attributes)
+        orders, acquires = orders_of(op), abi.ACQUIRES_MEMORY | abi.ACQUIRES_DEVICE
+        self._fence(op, orders & ~acquires)
+        if op.name == "llvm.load":
+            results = self._access(op, space, is_poll=True)
+        elif op.name == "llvm.store":
+            results = self._atomic(op, space, "xchg", operands[:1], operands[1:])[:0]
+        elif op.name == "llvm.atomicrmw":
+            kind = llvm.AtomicBinOp(attribute_of(op, "bin_op")).name.strip("_")
+            results = self._atomic(op, space, kind, operands[1:], operands[:1])
+        else:
+            [old] = self._atomic(op, space, "cmpxchg", operands[:0:-1], operands[:1])
+            pair = llvm.insertvalue(emit("llvm.mlir.zero", [], op.results[0].type), old, [0])
+            results = [
+                llvm.insertvalue(pair, llvm.icmp(llvm.ICmpPredicate.eq, old, operands[1]), [1])
+            ]
+        return results + self._fence(op, orders & acquires)
 
-    def _copy(self, op: ir.Operation, name: str) -> list[ir.Value]:
-        buffer, base, size, lane_offset, scalar_offset, offset, _ = op.operands
+    def _atomic(
+        self,
+        op: ir.Operation,
+        space: str,
+        kind: str,
+        values: list[ir.Value],
+        address: list[ir.Value],
+    ) -> list[ir.Value]:
+        words, fields = read_atomic(kind, values)
+        fields["is_poll"] = space != "lds" and any(map(users, op.results))
+        return self._wait(op, f"{space}_atomic", [words, *address], [values[0].type], **fields)
+
+    def _access(self, op: ir.Operation, space: str, is_poll: bool) -> list[ir.Value]:
+        operands, handler = list(op.operands), f"{space}_{op.name.removeprefix('llvm.')}"
+        size = bytes_of((*op.results, *operands)[0].type)
+        fields = {"bytes": size, "alignment": attribute_of(op, "alignment", size & -size)}
+        if is_poll and handler == "global_load":
+            return self._wait(
+                op, "global_poll", operands, has_wanted_bytes=True, is_poll=True, **fields
+            )
+        return self._wait(op, handler, operands, **fields)
+
+    def _copy(self, op: ir.Operation) -> list[ir.Value]:
+        buffer, base, size, *offsets, offset, _ = op.operands
+        if not offsets:  # each lane has an address, which is as a descriptor with no end
+            i32, i64 = to_type("i32"), to_type("i64")
+            offsets = [integer(i32, 0)] * 2
+            buffer = self._descriptor(
+                buffer, offsets[0], integer(i64, -1), integer(i32, _PLAIN_BYTES)
+            )
         fields = {"bytes": immediate(size, "its size"), "offset": immediate(offset, "its offset")}
-        self._require(f"{name} of {fields['bytes']} bytes")
-        operands = [buffer, lane_offset, scalar_offset, base]
+        self._require(op, f"raw.ptr.buffer.load.lds of {fields['bytes']} bytes")
+        operands = [buffer, *offsets, base]
         return self._wait(op, "buffer_copy", operands, alignment=4, **fields)
 
     def _wait_for_counters(self, op: ir.Operation, bits: int) -> list[ir.Value]:
@@ -460,7 +531,7 @@ class _Rewriter:
     def _descriptor(base: ir.Value, stride: ir.Value, size: ir.Value, flags: ir.Value) -> ir.Value:
         i64 = to_type("i64")
         fields = (llvm.ptrtoint(i64, base), size, llvm.zext(i64, flags), llvm.zext(i64, stride))
-        return _vector(_DESCRIPTOR, fields)
+        return vector_of(_DESCRIPTOR, fields)
 
     def _lds_address(self, op: ir.Operation) -> ir.Value:
         name = ir.FlatSymbolRefAttr(op.attributes["global_name"]).value

@@ -27,6 +27,8 @@ _HOST_FLAGS = {
 }
 # Room for the calls below the kernel's frame. The odd cache line spreads the stacks over the cache.
 _SPARE_STACK_BYTES = 8192 + 64
+_EXTRAS = ("lanes.c", "scalars.c", "small_matrices.c")
+_ATOMICS = ("global_atomic", "buffer_atomic")
 
 
 def _clang(*arguments: str | Path, text: str = "") -> None:
@@ -37,9 +39,11 @@ def _clang(*arguments: str | Path, text: str = "") -> None:
 
 
 @functools.cache
-def _runtime_object(family: Family) -> bytes:
+def _runtime_object(family: Family, is_extra: bool) -> bytes:
+    """The extras, which few kernels need, or all the rest, which every process builds."""
     folder = resources.files(__package__).joinpath("runtime")
     names = sorted(file.name for file in folder.iterdir() if file.name.endswith(".c"))
+    names = [name for name in names if (name in _EXTRAS) == is_extra]
     headers = Path(bundled("clang").command[0]).with_name("lib") / "include"
     with tempfile.TemporaryDirectory(prefix="mxir-") as scratch:
         output = Path(scratch, "runtime.o")
@@ -59,15 +63,17 @@ class Library:
         self.family = family_of(kernel.signature.target)
         host = instrument(kernel.lowered, self.family)
         with tempfile.TemporaryDirectory(prefix="mxir-") as scratch:
-            code, runtime, linked = (
-                Path(scratch, n) for n in ("kernel.o", "runtime.o", "kernel.so")
-            )
-            runtime.write_bytes(_runtime_object(self.family))
+            code, linked = Path(scratch, "kernel.o"), Path(scratch, "kernel.so")
+            runtime = [Path(scratch, f"runtime{part}.o") for part in range(1 + host.needs_extras)]
+            for part, path in enumerate(runtime):
+                path.write_bytes(_runtime_object(self.family, is_extra=bool(part)))
             # Without LLVM's middle end, undefined behaviour cannot turn into a jump to nowhere.
             unoptimised = ("-O1", "-Xclang", "-disable-llvm-passes")
             _clang(*unoptimised, "-fstack-usage", "-x", "ir", "-", "-o", code, text=host.llvm_ir)
             frame_bytes = int(code.with_suffix(".su").read_text().split()[-2])
-            bundled("ld.lld").run("-shared", "-Bsymbolic", "-z", "now", code, runtime, "-o", linked)
+            bundled("ld.lld").run(
+                "-shared", "-Bsymbolic", "-z", "now", code, *runtime, "-o", linked
+            )
             try:
                 library = ctypes.CDLL(str(linked))
             except OSError as error:
@@ -87,7 +93,14 @@ class Library:
         self.subjects = [site.subject for site in host.sites]
         self.handlers = {site.handler for site in host.sites}
         self.lds_bytes = host.lds_bytes
-        stores = (x.fields for x in host.sites if x.handler in ("global_store", "buffer_store"))
+        self.is_replicated = host.is_replicated
+        self.has_atomics = not self.handlers.isdisjoint(_ATOMICS)
+        acquires = any(x.fields.get("orders", 0) & abi.ACQUIRES_DEVICE for x in host.sites)
+        polls = any(x.fields.get("is_poll") for x in host.sites)
+        self.takes_turns = (acquires and self.has_atomics) or (polls and self.is_replicated)
+        """Whether its workgroups may wait for each other."""
+        writers = ("global_store", "buffer_store", *_ATOMICS)
+        stores = (x.fields for x in host.sites if x.handler in writers)
         # Each store covers whole granules of this size, even if a descriptor clips it.
         self.granule_bytes = math.gcd(
             4, *(x[key] for x in stores for key in ("bytes", "alignment"))

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+import mlir.dialects.llvm as llvm
 from mlir import ir
 
 from mxir.devices.simulator import abi
+from mxir.devices.simulator.arithmetic import integer
 from mxir.devices.simulator.families import Family
 from mxir.devices.simulator.operands import constant_in, immediate, require_form
-from mxir.dialects.attributes import attribute_of
+from mxir.dialects.attributes import attribute_of, to_type
 from mxir.dialects.errors import Error
 
 _NAME = re.compile(
@@ -23,6 +25,7 @@ _FORMAT_CODES = ("fp8", "bf8", "fp6", "bf6", "fp4")
 @dataclass(frozen=True)
 class MatrixOp:
     fields: dict[str, int]  # of its `struct site`
+    matrices: list[ir.Value]  # A, B and C
     scales: list[ir.Value]  # A's and B's, or none
 
 
@@ -32,7 +35,7 @@ def read_matrix_op(op: ir.Operation, name: str, family: Family) -> MatrixOp:
     formats = [parts["a"], parts["b"] or parts["a"]]
     fields = {"size": int(parts["size"]), "k": int(parts["k"]), "is_tied": bool(parts["tied"])}
     scales: list[ir.Value] = []
-    extras = list(op.operands)[3:]
+    matrices, extras = list(op.operands)[:3], list(op.operands)[3:]
 
     if parts["kind"] == "mfma" and parts["scale"]:
         formats = [_format(immediate(code, "a format")) for code in extras[:2]]
@@ -40,14 +43,27 @@ def read_matrix_op(op: ir.Operation, name: str, family: Family) -> MatrixOp:
         # For two constant zeros LLVM emits the instruction without scales.
         if any(constant_in(scale) != 0 for scale in extras[3::2]):
             scales = extras[3::2]
+    elif parts["size"] == "4":
+        cbsz, abid, blgp = (immediate(value, "a broadcast") for value in extras)
+        _refuse_if(blgp, "blgp")
+        _refuse_if(
+            cbsz not in range(5) or abid not in range(1 << cbsz), "cbsz and abid out of range"
+        )
+        fields |= {"a_selector": cbsz, "b_selector": abid}
     elif parts["kind"] == "mfma":
         for modifier, value in zip(("cbsz", "abid", "blgp"), extras, strict=True):
             _refuse_if(immediate(value, modifier), modifier)
     elif op.name == "llvm.call_intrinsic":
-        # Other intrinsics have their modifiers between the matrices.
-        if parts["k"] != "16" or parts["a"].startswith("iu"):
+        if family.name == "gfx1250":
             raise Error(f"is known to the simulator only as rocdl.{name}")
-        fields["half"] = bool(extras and immediate(extras[0], "the half"))
+        if parts["a"].startswith("iu"):
+            a_sign, a, b_sign, b, c, clamps = op.operands
+            formats = [
+                "ui"[bool(immediate(x, "a sign"))] + parts["a"][2:] for x in (a_sign, b_sign)
+            ]
+            matrices, fields["clamps"] = [a, b, c], bool(immediate(clamps, "the clamp"))
+        else:
+            fields["half"] = bool(extras and immediate(extras[0], "the half"))
     else:
         for modifier in ("modC", "reuseA", "reuseB", "fmtScaleA", "fmtScaleB"):
             _refuse_if(attribute_of(op, modifier, 0), modifier)
@@ -63,13 +79,15 @@ def read_matrix_op(op: ir.Operation, name: str, family: Family) -> MatrixOp:
         fields |= {"half": attribute_of(op, "opsel", 0), "clamps": attribute_of(op, "clamp", 0)}
     _refuse_if(fields.get("half", 0) and family.name != "RDNA3", f"opsel on {family.name}")
 
+    if parts["a"] == "xf32":
+        formats, matrices[:2] = ["f32"] * 2, map(_as_xf32, matrices[:2])
     if family.has_fnuz:
         formats = [
             f"{format_}fnuz" if format_ in ("fp8", "bf8") else format_ for format_ in formats
         ]
     for field, format_ in zip(("a", "b", "acc"), (*formats, parts["acc"]), strict=True):
         fields[f"{field}_format"] = abi.FORMATS.index(format_)
-    return MatrixOp(fields | {"is_scaled": bool(scales)}, scales)
+    return MatrixOp(fields | {"is_scaled": bool(scales)}, matrices, scales)
 
 
 def read_mma(op: ir.Operation) -> dict[str, int]:
@@ -80,6 +98,12 @@ def read_mma(op: ir.Operation) -> dict[str, int]:
         require_form(op, multiplicandAPtxType="<bf16>", multiplicandBPtxType="<bf16>")
     _refuse_if(str(op.results[0].type).count("f32") != 4, "an accumulator that is not f32")
     return dict.fromkeys(("a_format", "b_format"), abi.FORMATS.index(element))
+
+
+def _as_xf32(pair: ir.Value) -> ir.Value:
+    """The instruction reads 10 bits of each mantissa."""
+    words = to_type("vector<2xi32>")
+    return llvm.and_(llvm.bitcast(words, pair), integer(words, -1 << 13))
 
 
 def _refuse_if(is_used: int, modifier: str) -> None:

@@ -31,6 +31,7 @@ _SYMPTOMS = {
     "atomic-across-waves": ("store-after-store",),
     "atomic-across-workgroups": ("store-after-store",),
 }
+_MAX_RESIDENT = 512  # workgroups that wait for each other
 
 
 class Simulator:
@@ -70,6 +71,7 @@ class Simulator:
             *(abi.Region(x.begin, x.end, x.is_written) for x in arguments.regions)
         )
         shadows = _Shadows(arguments.regions if self._check else (), library)
+        released = blank_pages(4 * math.prod(grid)) if library.takes_turns else None
         launch = abi.Launch(
             kernel=library.entry,
             arguments=address_of(packed),
@@ -80,6 +82,8 @@ class Simulator:
             shadow_count=len(shadows.table),
             granule_bits=library.granule_bytes.bit_length() - 1,
             chosen=None if chosen is None else address_of(chosen),
+            released=None if released is None else address_of(released),
+            takes_turns=library.takes_turns,
             workgroup_count=math.prod(grid) if chosen is None else len(chosen),
             grid=grid,
             waves=waves,
@@ -89,7 +93,7 @@ class Simulator:
             wave_order=self._ordered(waves),
         )
         threads = max(1, min(len(os.sched_getaffinity(0)), launch.workgroup_count))
-        workers = [_Worker(library, waves) for _ in range(threads)]
+        workers = [_Worker(library, waves) for _ in range(1 if library.takes_turns else threads)]
         _run_interruptibly(library, launch, workers)
 
         if total := sum(worker.state.printed_count for worker in workers):
@@ -103,6 +107,10 @@ class Simulator:
                         worker.conflict_cycles[site]
                     )
         raw = [f for w in workers for f in w.state.findings[: w.state.finding_count]]
+        if library.is_replicated:
+            from mxir.devices.simulator.replicas import races_that_matter
+
+            raw += races_that_matter(kernel.lowered, library, [w.suspects for w in workers])
         findings: dict[tuple[str, Position | None], Finding] = {}
         for found in sorted(raw, key=lambda found: found.workgroup):
             finding = describe(found, kernel.name, grid, library, arguments.regions)
@@ -125,7 +133,7 @@ class _Shadows:
     """Who has loaded, stored and updated what. Written arrays that overlap share their records."""
 
     def __init__(self, regions: Sequence[Region], library: Library) -> None:
-        granule_bytes, kinds = library.granule_bytes, 2 + ("global_atomic" in library.handlers)
+        granule_bytes, kinds = library.granule_bytes, 2 + library.has_atomics
         spans: list[tuple[int, int]] = []
         for begin, end in sorted((x.begin, x.end) for x in regions if x.is_written):
             if spans and begin < spans[-1][1]:
@@ -157,10 +165,30 @@ class _Worker:
             self._printed,
         ]
         self.state = abi.Worker(*map(address_of, arrays), printed_room=room)
+        self.suspects = (abi.Suspect * (len(library.sites) * library.is_replicated))()
+        self.state.suspects = ctypes.addressof(self.suspects) if self.suspects else None
 
     @property
     def printed(self) -> np.ndarray:
         return self._printed[: self.state.printed_count]
+
+
+def _take_turns(library: Library, launch: abi.Launch, workers: list[_Worker]) -> None:
+    """Each worker runs until it waits for another workgroup. Then more workgroups start."""
+    running = list(workers)
+    while running and not launch.must_stop:
+        for worker in running:
+            library.run(ctypes.byref(launch), ctypes.byref(worker.state))
+        running = [worker for worker in running if worker.state.is_paused]
+        for _ in range(
+            min(
+                len(running),
+                _MAX_RESIDENT - len(running),
+                launch.workgroup_count - launch.next_workgroup,
+            )
+        ):
+            workers.append(_Worker(library, launch.waves))
+            running.append(workers[-1])
 
 
 def _run_interruptibly(library: Library, launch: abi.Launch, workers: list[_Worker]) -> None:
@@ -169,8 +197,10 @@ def _run_interruptibly(library: Library, launch: abi.Launch, workers: list[_Work
     with ThreadPoolExecutor(len(workers)) as pool:
         try:
             runs = [
-                pool.submit(library.run, ctypes.byref(launch), ctypes.byref(w.state))
-                for w in workers
+                pool.submit(_take_turns, library, launch, workers)
+                if library.takes_turns
+                else pool.submit(library.run, ctypes.byref(launch), ctypes.byref(w.state))
+                for w in list(workers)
             ]
             for run in runs:
                 run.result()

@@ -76,6 +76,8 @@ INLINE void check_write(struct workgroup *group, struct wave *wave, uint32_t lan
 void check_lds_access(struct workgroup *group, struct wave *wave, const struct site *site,
                       bool is_store) {
   wave->lds_accesses++;
+  if (is_store && group->worker->suspects)
+    group->worker->suspects[wave->site].storers |= 1u << wave->number;
   FOR_ACTIVE_LANES(wave, lane) {
     uint32_t first = OPERAND(uint32_t, wave, lane, is_store);
     for (uint32_t address = first; address < first + site->bytes; address++) {
@@ -89,6 +91,25 @@ void check_lds_access(struct workgroup *group, struct wave *wave, const struct s
   }
   group->worker->conflict_cycles[wave->site] +=
       conflict_cycles(wave, site->bytes, is_store);
+}
+
+// An atomic reads and writes, but two never race. Their bank conflicts are not counted.
+RARE void check_lds_atomic(struct workgroup *group, struct wave *wave, const struct site *site) {
+  wave->lds_accesses++;
+  if (group->worker->suspects)
+    group->worker->suspects[wave->site].storers |= 1u << wave->number;
+  FOR_ACTIVE_LANES(wave, lane) {
+    uint32_t first = OPERAND(uint32_t, wave, lane, 1);
+    for (uint32_t address = first; address < first + site->bytes; address++) {
+      struct lds_history *past = &group->history[address];
+      if (past->writes.interval != group->interval ||
+          group->launch->sites[past->writes.site].execute != site->execute)
+        check_read(group, wave, lane, address);
+      if (by_another_wave(&past->reads, group, wave))
+        race(group, wave, lane, address, &past->reads, WAR, RAW);
+      remember(&past->writes, group, wave, lane, wave->site);
+    }
+  }
 }
 
 // A copy may write at any time from its start to its wait. It is checked as a write at its start,

@@ -6,7 +6,7 @@
 // missing gives wrong numbers even without the checks.
 #include "simulator.h"
 
-EXPORT handler mxsim_wait_for_copies;
+EXPORT handler mxsim_wait_for_copies, mxsim_mark, mxsim_wait_for_mark;
 
 static void land_oldest(struct workgroup *group, struct wave *wave) {
   const struct copy *copy = &group->copies[wave->number][wave->landed_copies++ % MAX_COPIES];
@@ -46,4 +46,14 @@ void land_copies(struct workgroup *group, struct wave *wave, uint64_t before_bat
 void mxsim_wait_for_copies(struct workgroup *group, struct wave *wave, const struct site *site) {
   if (wave->batches > site->pending)
     land_copies(group, wave, wave->batches - site->pending);
+}
+
+// LLVM turns marks into counts. A wait names how many of the newest may still be under way.
+RARE void mxsim_mark(struct workgroup *group, struct wave *wave, const struct site *site) {
+  wave->marks[wave->mark_count++ % MAX_MARKS] = wave->batches;
+}
+
+RARE void mxsim_wait_for_mark(struct workgroup *group, struct wave *wave, const struct site *site) {
+  if (wave->mark_count > site->pending)
+    land_copies(group, wave, wave->marks[(wave->mark_count - 1 - site->pending) % MAX_MARKS]);
 }

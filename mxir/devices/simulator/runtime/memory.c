@@ -2,7 +2,8 @@
 #include "simulator.h"
 
 EXPORT handler mxsim_global_load, mxsim_global_store, mxsim_buffer_load, mxsim_buffer_store,
-    mxsim_lds_load, mxsim_lds_store, mxsim_buffer_copy, mxsim_global_copy, mxsim_global_atomic;
+    mxsim_lds_load, mxsim_lds_store, mxsim_buffer_copy, mxsim_global_copy, mxsim_global_atomic,
+    mxsim_buffer_atomic, mxsim_lds_atomic, mxsim_global_poll;
 
 // The instrumented kernel builds this in place of the hardware's 128 bits.
 struct descriptor {
@@ -33,45 +34,11 @@ static uint32_t wanted_bytes(const struct wave *wave, const struct site *site, u
   return least(wanted, site->bytes);
 }
 
-union number {
-  uint64_t bits;
-  int32_t i32;
-  int64_t i64;
-  float f32;
-  double f64;
-};
-
-// A NaN gives way to a number. Integers wrap round.
-static union number updated(const struct site *site, union number old, union number x) {
-  bool is_wide = site->bytes == 8, is_less;
-  if (site->update == ADD)
-    return (union number){old.bits + x.bits};
-  if (site->update == FADD)
-    return is_wide ? (union number){.f64 = old.f64 + x.f64} : (union number){.f32 = old.f32 + x.f32};
-  if (site->update == MIN || site->update == MAX) {
-    is_less = is_wide ? x.i64 < old.i64 : x.i32 < old.i32;
-  } else {
-    double before = is_wide ? old.f64 : old.f32, given = is_wide ? x.f64 : x.f32;
-    if (before != before || given != given)
-      return before != before ? x : old;
-    is_less = given < before;
-  }
-  return is_less == (site->update == MIN || site->update == FMIN) ? x : old;
-}
-
-// `data` holds the operand, and gets what the array held. Other threads run other workgroups.
-static void update_atomically(const struct site *site, void *address, uint8_t *data) {
-  union number x = {0}, old = {0};
-  copy_bytes(&x, data, site->bytes);
-  if (site->bytes == 8)
-    while (!__atomic_compare_exchange_n((int64_t *)address, &old.i64, updated(site, old, x).i64,
-                                        false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
-      ;
-  else
-    while (!__atomic_compare_exchange_n((int32_t *)address, &old.i32, updated(site, old, x).i32,
-                                        false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
-      ;
-  copy_bytes(data, &old, site->bytes);
+// The first active lane speaks for its wave.
+static void note_update(struct workgroup *group, struct wave *wave, uint32_t lane, uint64_t address,
+                        bool has_changed) {
+  if (has_changed || lane == __builtin_ctzll(wave->active))
+    note_poll(group, wave, address, has_changed);
 }
 
 static void access_array(struct workgroup *group, struct wave *wave, const struct site *site,
@@ -97,7 +64,7 @@ static void access_array(struct workgroup *group, struct wave *wave, const struc
       if (launch->shadow_count)
         check_array_access(group, wave, lane, address, access, data, wanted);
       if (access == ATOMIC)
-        return update_atomically(site, (void *)address, data);
+        return note_update(group, wave, lane, address, update_atomically(site, (void *)address, data));
       return is_store ? move((void *)address, data, bytes) : move(data, (const void *)address, bytes);
     }
   }
@@ -120,11 +87,18 @@ void mxsim_global_store(struct workgroup *group, struct wave *wave, const struct
   wave->batches += FAMILY != SM_90;
 }
 
-void mxsim_global_atomic(struct workgroup *group, struct wave *wave, const struct site *site) {
+// An atomic or volatile load. Its lanes want no bytes, so it races with nothing.
+RARE void mxsim_global_poll(struct workgroup *group, struct wave *wave, const struct site *site) {
+  FOR_ACTIVE_LANES(wave, lane) wave->lanes[lane].wanted_bytes = 0;
+  mxsim_global_load(group, wave, site);
+  note_poll(group, wave, OPERAND(uint64_t, wave, __builtin_ctzll(wave->active), 0), false);
+}
+
+RARE void mxsim_global_atomic(struct workgroup *group, struct wave *wave, const struct site *site) {
   FOR_ACTIVE_LANES(wave, lane) {
-    uint8_t *data = &RESULT(uint8_t, wave, lane);
-    copy_bytes(data, &OPERAND(uint8_t, wave, lane, 1), site->bytes);
-    access_array(group, wave, site, lane, OPERAND(uint64_t, wave, lane, 0), data, site->bytes, ATOMIC);
+    access_array(group, wave, site, lane, OPERAND(uint64_t, wave, lane, 1),
+                 &OPERAND(uint8_t, wave, lane, 0), site->bytes, ATOMIC);
+    RESULT(uint64_t, wave, lane) = OPERAND(uint64_t, wave, lane, 0);
   }
   wave->batches += FAMILY != SM_90;
 }
@@ -150,7 +124,8 @@ static bool is_range_of_bytes(const struct descriptor *buffer) {
 }
 
 static void access_buffer(struct workgroup *group, struct wave *wave, const struct site *site,
-                          bool is_store) {
+                          enum access access) {
+  bool is_store = access != LOAD;
   uint64_t size_mask = (1ull << (FAMILY == GFX1250 ? 45 : 32)) - 1;
   FOR_ACTIVE_LANES(wave, lane) {
     const struct descriptor *buffer = &OPERAND(struct descriptor, wave, lane, is_store);
@@ -172,18 +147,24 @@ static void access_buffer(struct workgroup *group, struct wave *wave, const stru
     if (!is_store)
       __builtin_memset(data, 0, SLOT_BYTES);
     if (bytes)
-      access_array(group, wave, site, lane, buffer->base + offset, data, bytes,
-                   is_store ? STORE : LOAD);
+      access_array(group, wave, site, lane, buffer->base + offset, data, bytes, access);
+    if (access == ATOMIC)
+      RESULT(uint64_t, wave, lane) = bytes ? *(uint64_t *)data : 0;
   }
 }
 
 void mxsim_buffer_load(struct workgroup *group, struct wave *wave, const struct site *site) {
-  access_buffer(group, wave, site, false);
+  access_buffer(group, wave, site, LOAD);
   wave->batches++;
 }
 
 void mxsim_buffer_store(struct workgroup *group, struct wave *wave, const struct site *site) {
-  access_buffer(group, wave, site, true);
+  access_buffer(group, wave, site, STORE);
+  wave->batches++;
+}
+
+RARE void mxsim_buffer_atomic(struct workgroup *group, struct wave *wave, const struct site *site) {
+  access_buffer(group, wave, site, ATOMIC);
   wave->batches++;
 }
 
@@ -217,7 +198,7 @@ void mxsim_buffer_copy(struct workgroup *group, struct wave *wave, const struct 
       return;
   }
   uint32_t own_load = exchange_unfinished_load(wave, NO_INTERVAL);
-  access_buffer(group, wave, site, false);
+  access_buffer(group, wave, site, LOAD);
   if (!group->has_failed)
     start_copy(group, wave, site, addresses, exchange_unfinished_load(wave, own_load));
   wave->batches++;
@@ -262,6 +243,19 @@ void mxsim_lds_load(struct workgroup *group, struct wave *wave, const struct sit
   access_lds(group, wave, site, false);
   if (site->element_bytes)
     transpose(group, wave, site);
+}
+
+RARE void mxsim_lds_atomic(struct workgroup *group, struct wave *wave, const struct site *site) {
+  FOR_ACTIVE_LANES(wave, lane)
+  if (!fits_lds(group, wave, site, lane, OPERAND(uint32_t, wave, lane, 1)))
+    return;
+  wave->has_unfenced_lds_access = true;
+  if (group->launch->is_checking)
+    check_lds_atomic(group, wave, site);
+  FOR_ACTIVE_LANES(wave, lane) {
+    update_atomically(site, group->lds + OPERAND(uint32_t, wave, lane, 1), wave->lanes[lane].slots[0]);
+    RESULT(uint64_t, wave, lane) = OPERAND(uint64_t, wave, lane, 0);
+  }
 }
 
 void mxsim_lds_store(struct workgroup *group, struct wave *wave, const struct site *site) {

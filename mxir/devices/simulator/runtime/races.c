@@ -1,7 +1,8 @@
-// Races through arrays. Nothing orders two workgroups. Within one, each barrier ends an interval,
-// and orders the accesses that their waves had finished before it: stores by a release fence, and
-// loads also by a later store to LDS, which is how a tile's loads are used. To see another wave's
-// store, a load also needs an acquire fence after the barrier, as its cache may be stale.
+// Races through arrays. Only fences for the whole device order two workgroups. Within one, each
+// barrier ends an interval, and orders the accesses that their waves had finished before it: stores
+// by a release fence, and loads also by a later store to LDS, which is how a tile's loads are used.
+// To see another wave's store, a load also needs an acquire fence after the barrier, as its cache
+// may be stale.
 // An atomic counts as a store, but two atomics never race.
 //
 // Every store of the kernel covers whole granules, so a record for each granule is exact.
@@ -53,7 +54,7 @@ INLINE void remember_touch(struct touches *past, struct touch touch, uint32_t or
 }
 
 // Blames the access that comes later in the code, whichever of the two ran first.
-static void race_of_waves(struct touch touch, int32_t site, uint32_t waves, const char *kind,
+RARE static void race_of_waves(struct touch touch, int32_t site, uint32_t waves, const char *kind,
                           const char *reverse_kind) {
   int32_t own = touch.wave->number, other = __builtin_ctz(waves);
   struct finding finding = {kind, .address = touch.address, .site = touch.wave->site, .wave = own,
@@ -61,7 +62,15 @@ static void race_of_waves(struct touch touch, int32_t site, uint32_t waves, cons
   if (site > finding.site)
     finding = (struct finding){reverse_kind, .address = touch.address, .site = site, .wave = other,
                                .other_site = finding.site, .other = own};
-  record(touch.group, finding);
+  struct suspect *suspects = touch.group->worker->suspects;
+  if (!suspects || kind == STORE_AFTER_STORE)
+    return record(touch.group, finding);
+  bool is_load = kind == LOAD_AFTER_STORE;
+  struct suspect *load = &suspects[is_load ? touch.wave->site : site];
+  finding.workgroup = touch.group->number;
+  if (!load->loaders)
+    load->finding = finding;
+  load->loaders |= is_load ? 1u << own : waves;
 }
 
 // Records one of the accesses that many workgroups may make.
@@ -80,7 +89,7 @@ INLINE uint32_t stranger_in(const struct touches *past, struct toucher first, st
 
 // An atomic against `past` loads or stores, or one of those against past atomics. The finding is
 // at the access that is not atomic.
-static void check_mixed(struct touch touch, const struct touches *past, uint32_t ordered,
+RARE static void check_mixed(struct touch touch, const struct touches *past, uint32_t ordered,
                         bool is_atomic) {
   struct toucher first = first_of(past);
   uint32_t stranger = stranger_in(past, first, touch);
@@ -139,6 +148,35 @@ INLINE void check_store(struct touch touch, const struct touches *loads, struct 
     race_of_waves(touch, loader.site, waves, STORE_AFTER_LOAD, LOAD_AFTER_STORE);
 }
 
+// Whether the other workgroups in a record have released their accesses, and this one has acquired
+// since. Which address the two went through is not tracked. An atomic needs no release after it.
+RARE static bool is_handed_over(const struct workgroup *group, const struct touches *past,
+                                bool is_atomic) {
+  uint32_t me = group->number + 1, touchers[] = {past->first.workgroup, past->second_workgroup};
+  bool has_stranger = false;
+  for (uint32_t i = 0; i < 2; i++)
+    if (touchers[i] && touchers[i] != me) {
+      has_stranger = true;
+      if (!is_atomic && group->launch->released[touchers[i] - 1] <= past->time)
+        return false;
+    }
+  return has_stranger && group->acquired > past->time;
+}
+
+// An access takes over the records that it replaces, and overlooks the others that were handed over.
+RARE static void take_over(const struct workgroup *group, struct touches *records[3],
+                           enum access access) {
+  static struct touches none;
+  for (enum access kind = LOAD; kind <= ATOMIC && records[kind]; kind++)
+    if (is_handed_over(group, records[kind], kind == ATOMIC)) {
+      if (kind == access || access == STORE)
+        *records[kind] = none;
+      else
+        records[kind] = &none;
+    }
+  records[access]->time = group->launch->clock;
+}
+
 void check_array_access(struct workgroup *group, struct wave *wave, uint32_t lane, uint64_t address,
                         enum access access, const uint8_t *stored, uint32_t bytes) {
   const struct launch *launch = group->launch;
@@ -150,13 +188,21 @@ void check_array_access(struct workgroup *group, struct wave *wave, uint32_t lan
     uint64_t end = least(address + bytes, shadow->end);
     if (begin >= end)
       continue;
+    if (access != LOAD && group->worker->suspects)
+      group->worker->suspects[wave->site].storers |= 1u << wave->number;
     *unfinished = least(*unfinished, group->memory_interval);
     for (uint64_t granule = begin >> bits; granule << bits < end; granule++) {
       struct touch touch = {group, wave, lane, granule << bits};
       uint64_t place = granule - (shadow->begin >> bits);
       struct touches *loads = &shadow->loads[place], *stores = &shadow->stores[place];
+      struct touches *atomics = shadow->atomics ? &shadow->atomics[place] : NULL;
+      if (launch->released) {
+        struct touches *records[] = {loads, stores, atomics};
+        take_over(group, records, access);
+        loads = records[LOAD], stores = records[STORE], atomics = records[ATOMIC];
+      }
       if (access == ATOMIC) {
-        share(&shadow->atomics[place], touch, group->ordered_stores);
+        share(atomics, touch, group->ordered_stores);
         check_mixed(touch, loads, group->ordered_loads, true);
         check_mixed(touch, stores, group->ordered_stores, true);
         continue;
@@ -165,8 +211,8 @@ void check_array_access(struct workgroup *group, struct wave *wave, uint32_t lan
         check_store(touch, loads, stores, stored + (touch.address - address), 1 << bits);
       else
         check_load(touch, loads, stores);
-      if (shadow->atomics)
-        check_mixed(touch, &shadow->atomics[place],
+      if (atomics)
+        check_mixed(touch, atomics,
                     access == STORE ? group->ordered_stores : wave->acquired_stores, false);
     }
   }

@@ -83,19 +83,20 @@ static void run_to_barrier(struct workgroup *group, struct wave *wave) {
   }
 }
 
-static void run_workgroup(struct workgroup *group) {
+static void start_workgroup(struct workgroup *group) {
   const struct launch *launch = group->launch;
   // LDS starts out as NaNs, so that a read of stale data shows even without the checks.
   __builtin_memset(group->lds, 0xFF, launch->lds_bytes);
   group->first_interval = ++group->interval;
   group->memory_interval = group->ordered_loads = group->ordered_stores = 0;
+  group->acquired = group->place = group->is_waiting = 0;
 
   uint8_t *stack_top = group->worker->stacks;
   for (uint32_t number = 0; number < launch->waves; number++) {
     struct wave *wave = &group->waves[number];
     wave->number = number;
     wave->active = ALL_LANES;
-    wave->batches = wave->awaited_batches = 0;
+    wave->batches = wave->awaited_batches = wave->mark_count = 0;
     wave->site = 0;
     wave->has_unfenced_lds_access = false;
     wave->lds_accesses = wave->acquired_stores = 0;
@@ -105,32 +106,47 @@ static void run_workgroup(struct workgroup *group) {
       start_fiber(&wave->lanes[lane], stack_top += launch->stack_bytes, run_lane);
     }
   }
+}
 
-  for (bool is_waiting = true; is_waiting && !group->has_failed;) {
-    is_waiting = false;
-    for (uint32_t place = 0; place < launch->waves; place++) {
-      struct wave *wave = &group->waves[launch->wave_order[place]];
+// Until it ends, or pauses to wait for another workgroup.
+static void run_workgroup(struct workgroup *group) {
+  const struct launch *launch = group->launch;
+  for (;; group->place = 0, group->is_waiting = false) {
+    for (; group->place < launch->waves; group->place++) {
+      struct wave *wave = &group->waves[launch->wave_order[group->place]];
       run_to_barrier(group, wave);
-      is_waiting |= wave->is_at_barrier;
+      if (group->worker->is_paused)
+        return;
+      group->is_waiting |= wave->is_at_barrier;
     }
-    if (is_waiting && launch->is_checking && !group->has_failed)
+    if (!group->is_waiting || group->has_failed)
+      break;
+    if (launch->is_checking)
       check_barrier(group);
   }
   for (uint32_t number = 0; number < launch->waves; number++)
     land_copies(group, &group->waves[number], UINT64_MAX);
 }
 
-// Several threads may call this with one launch.
+// Several threads may call this with one launch. A worker that is paused goes on where it was.
 EXPORT void mxsim_run(struct launch *launch, struct worker *worker) {
   struct workgroup *group = worker->workgroup;
   group->launch = launch;
   group->worker = worker;
   while (!__atomic_load_n(&launch->must_stop, __ATOMIC_RELAXED)) {
-    uint64_t place = __atomic_fetch_add(&launch->next_workgroup, 1, __ATOMIC_RELAXED);
-    if (place >= launch->workgroup_count)
-      return;
-    group->number = launch->chosen ? launch->chosen[place] : place;
+    if (!worker->is_paused) {
+      uint64_t place = __atomic_fetch_add(&launch->next_workgroup, 1, __ATOMIC_RELAXED);
+      if (place >= launch->workgroup_count)
+        return;
+      group->number = launch->chosen ? launch->chosen[place] : place;
+      if (launch->takes_turns)
+        launch->idle_polls = 0;
+      start_workgroup(group);
+    }
+    worker->is_paused = false;
     run_workgroup(group);
+    if (worker->is_paused)
+      return;
     if (group->has_failed)
       __atomic_fetch_or(&launch->must_stop, FAILED, __ATOMIC_RELAXED);
   }
@@ -160,6 +176,10 @@ void mxsim_fence(struct workgroup *group, struct wave *wave, const struct site *
     wave->unfinished_load = wave->unfinished_store = NO_INTERVAL;
   if (site->orders & ACQUIRES_MEMORY)
     wave->acquired_stores = group->ordered_stores;
+  if (site->orders & RELEASES_DEVICE && group->launch->released)
+    group->launch->released[group->number] = ++group->launch->clock;
+  if (site->orders & ACQUIRES_DEVICE && group->launch->released)
+    group->acquired = ++group->launch->clock;
 }
 
 // Each lane has a tile's origin along an axis, and the size of that axis.
