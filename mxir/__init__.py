@@ -120,7 +120,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name in ("hipdnn", "onnx", "rocblas", "tile", "torch", "transformers"):
+    if name in ("hipdnn", "onnx", "rocblas", "tile", "torch", "transformers", "triton"):
         return importlib.import_module(f"mxir.{name}")
     for home, names in _HOMES.items():
         if name in names:

@@ -1,0 +1,1 @@
+"""Triton's compiled kernels in the simulator."""
