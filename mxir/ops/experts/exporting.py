@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mxir.dialects.errors import Error
+from mxir.dialects.hardware.targets import Target
 from mxir.ops.experts.plans import ExpertsPlan
 from mxir.ops.gemm.precision import short_name
 from mxir.runtime.launches import Json
@@ -23,28 +24,35 @@ _SUMMARIES = {
 
 
 class Case(NamedTuple):
-    plan: ExpertsPlan
+    """A plan, or what makes one for each target of the export, given `target=`."""
+
+    plan: ExpertsPlan | Callable[..., ExpertsPlan]
     label: str = ""
 
 
-def experts_entries(subjects: Sequence[object]) -> Iterator[Entry]:
+_Planned = tuple[ExpertsPlan, str]
+
+
+def experts_entries(subjects: Sequence[object], targets: Sequence[Target]) -> Iterator[Entry]:
     """Plans of one kind are one entry, whatever their sizes, layouts and targets."""
-    cases = [Case(x) if isinstance(x, ExpertsPlan) else x for x in subjects]
-    own = [case for case in cases if isinstance(case, Case)]
-    for name, group in by_name(own, _details, _stem).items():
-        details = _details(group[0]) | {
-            "problems": [{"label": label, **plan._sizes} for plan, label in group]
-        }
+    planned = [(x, "") for x in subjects if isinstance(x, ExpertsPlan)]
+    for plan, label in (x for x in subjects if isinstance(x, Case)):
+        plans = [plan] if isinstance(plan, ExpertsPlan) else [plan(target=x.name) for x in targets]
+        planned += [(x, label) for x in plans]
+    for name, group in by_name(planned, _details, _stem).items():
+        problems = dict.fromkeys((label or str(x._sizes), *x._sizes.items()) for x, label in group)
+        fields = [{"label": label, **dict(sizes)} for label, *sizes in problems]
         candidates = [_candidate(plan) for plan, _ in group]
-        yield Entry(name, _interface(group[0].plan), details, candidates)
+        details = _details(group[0]) | {"problems": fields}
+        yield Entry(name, _interface(group[0][0]), details, candidates)
 
 
-def _details(case: Case) -> Json:
-    return case.plan._kind | {"interleaved": case.plan._options.interleaved}
+def _details(planned: _Planned) -> Json:
+    return planned[0]._kind | {"interleaved": planned[0]._options.interleaved}
 
 
-def _stem(case: Case) -> str:
-    kind = case.plan._kind
+def _stem(planned: _Planned) -> str:
+    kind = planned[0]._kind
     return f"{kind['op']}_{short_name(np.dtype(kind['types']['x']))}"
 
 

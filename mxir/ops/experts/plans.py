@@ -9,7 +9,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from mxir.compiler.kernel import Kernel
 from mxir.devices.device import Device, require_streams, resolve
 from mxir.devices.foreign import untraced
 from mxir.dialects.errors import Error
@@ -25,8 +24,7 @@ from mxir.ops.experts.operands import Operands, Options
 from mxir.ops.experts.products import ProductSpec
 from mxir.runtime import in_use, running
 from mxir.runtime.calls import Call, Caller
-from mxir.runtime.expressions import evaluate
-from mxir.runtime.launches import UnmetConditionError
+from mxir.runtime.plans import BasePlan
 
 _CALLS = Caller()
 
@@ -174,14 +172,22 @@ def _call(
 
         if tensors.is_recorded((first, *arrays[1:], out)):
             return hooks.record(options, arrays, out, target, device, stream)
+    return _run(options, arrays, out, target, device, stream)
 
+
+@untraced
+def _run(
+    options: Options,
+    arrays: Sequence[Any],
+    out: Any,
+    target: str | None,
+    device: Device | str | None,
+    stream: object,
+) -> Any:
     def execute(call: Call) -> running.Queued | None:
         operands, _ = gather(call, options)
-        export = in_use.export_in_use()
-        choose = export.resolve if export else resolve
-        runner, chip = choose(device, target, operands.arrays.values(), call.may_copy)
-        require_streams(runner, stream)
-        where = None, call.stream, call.scratch
+        asked, where = (device, target, stream), (None, call.stream, call.scratch)
+        export, runner, chip = in_use.destination(*asked, operands.arrays.values(), call.may_copy)
         if not operands.values:
             return None
         if export:
@@ -209,7 +215,7 @@ def _plan(
     return ExpertsPlan(operands, chip, runner, schedule)
 
 
-class ExpertsPlan:
+class ExpertsPlan(BasePlan[Schedule]):
     """Compiled kernels for one kind of call. It never changes, so threads may share it.
 
     It takes its function's arrays, of any sizes whose types and layouts its kernels allow.
@@ -219,27 +225,12 @@ class ExpertsPlan:
         self, operands: Operands, target: Target, device: Device, schedule: Schedule | None = None
     ) -> None:
         specs = specs_for(operands, target, schedule)
-        self._kernels = tuple(map(compile_spec, specs))
-        self._description = description_of(operands, specs, self._kernels)
-        self._schedule = next(x.schedule for x in specs if isinstance(x, ProductSpec))
+        description = description_of(operands, specs, tuple(map(compile_spec, specs)))
+        first = next(spec for spec in specs if isinstance(spec, ProductSpec))
+        super().__init__(description, first.schedule, operands.sizes, device)
         self._kind, self._sizes, self._shapes = operands.kind, operands.sizes, shapes_in(specs)
         self._options = options_of(self._kind, operands.options.interleaved)
-        self._target, self._device, self._caller = target, device, Caller()
-
-    @property
-    def kernels(self) -> tuple[Kernel, ...]:
-        """In the order of their launches."""
-        return self._kernels
-
-    @property
-    def schedule(self) -> Schedule:
-        """Of the first product."""
-        return self._schedule
-
-    @property
-    def workspace_size(self) -> int:
-        """The bytes of scratch memory that a call with the planned sizes needs."""
-        return evaluate(self._description.workspace, self._sizes)
+        self._target = target
 
     @untraced
     def __call__(
@@ -253,19 +244,14 @@ class ExpertsPlan:
         if stream is not None:
             require_streams(self._device, stream)
         call = new_call(in_order(self._options.op, arrays, named), out, workspace, stream)
-        self._caller(call, self._make_call)
-        call.refuse_derivatives()
-        return call.result
+        return self._call(call, self._make_call)
 
     def _make_call(self, call: Call) -> running.Queued | None:
         operands, workspace = gather(call, self._options)
         for name, planned, found in differences(self._kind, operands.kind):
             raise Error(f"{name} is {found}, but was {planned} when the plan was made")
-        try:
-            return self._execute(operands, workspace, call.stream, call.scratch)
-        except UnmetConditionError as error:
-            raise Error(f"{error}; make a new plan for these operands") from None
+        return self._execute(operands, workspace, call.stream, call.scratch)
 
     def _execute(self, operands: Operands, *where: Any) -> running.Queued | None:
         values = operands.values
-        return values and running.run(self._device, self._description, values, *where)
+        return values and self._run(values, *where)

@@ -86,13 +86,10 @@ def _unsplit(work: Workload, target: Target) -> Schedule:
 def _gated(work: Workload, target: Target) -> Schedule:
     """The gate and up share out the columns of a tile that would suit both side by side."""
     both = _unsplit(replace(work, n=2 * work.n, has_activation=True), target)
-    (m, n, depth), (down, across) = both.tile, both.waves
-    columns = both.piece.tile[1]
-    if m == 1 or columns >= 2 * INSTRUCTION_SIZE * across:
+    (m, n, depth), columns = both.tile, both.piece.tile[1]
+    if m == 1 or columns >= 2 * INSTRUCTION_SIZE * both.waves[1]:
         return replace(both, tile=(m, n // 2, depth))
-    if across > 1:
-        return replace(both, tile=(m, n // 2, depth), waves=(down, across // 2))
-    # Each takes the narrowest tile that there is, so the two may need more LDS.
+    # Each takes the narrowest tile that these waves can have, so the two may need more LDS.
     while lds_bytes(replace(both, tile=(m, 2 * columns, depth)), work, target) > target.lds_bytes:
         depth //= 2
     return replace(both, tile=(m, columns, depth))
