@@ -62,7 +62,7 @@ class WeightHolder(nn.Module):  # type: ignore[misc]
     _is_borrower = False  # its buffers are another layer's, which saves them
 
     @property
-    def _weight_shape(self) -> tuple[int, int]:
+    def _weight_shape(self) -> tuple[int, ...]:
         raise NotImplementedError
 
     def _hold(self, tensor: Quantised, parts: dict[str, Tensor | None], dtype: torch.dtype) -> None:

@@ -69,7 +69,7 @@ def _empty_result(like: Tensor, a: _Kind, b: _Kind, epilogue: Epilogue) -> Tenso
     return like.new_empty(shape, dtype=tensors.torch_type(dtype))
 
 
-def _weights(
+def weights_of(
     cls: Any, parts: Sequence[Any], k: int, options: Any, order: Order | None = None
 ) -> Quantised:
     """Checking its parts takes longer than many kernels run, so on a GPU it is done once."""
@@ -109,24 +109,24 @@ def _define_for_weights(cls: type[Quantised]) -> None:
     _define(
         name,
         f"Tensor a, {schema}",
-        lambda a, *b: (a, _weights(cls, b[:count], a.shape[-1], b[count:])),
+        lambda a, *b: (a, weights_of(cls, b[:count], a.shape[-1], b[count:])),
         lambda a, *b: (_dense(a), _quantised(cls, b[:count], a.shape[-1], b[count:])),
     )
 
 
 @functools.lru_cache(maxsize=256)
-def _parsed(record: str) -> tuple[type[Quantised], list[Any], Order | None]:
+def parsed(record: str) -> tuple[type[Quantised], list[Any], Order | None]:
     layout = json.loads(record)
     return *records.class_and_options(layout), records.order_of(layout)
 
 
 def _stored_operands(a: Tensor, *b: Any) -> tuple[Tensor, Quantised]:
-    cls, options, order = _parsed(b[-1])
-    return a, _weights(cls, b[: len(cls._PARTS)], a.shape[-1], options, order)
+    cls, options, order = parsed(b[-1])
+    return a, weights_of(cls, b[: len(cls._PARTS)], a.shape[-1], options, order)
 
 
 def _stored_kinds(a: Tensor, *b: Any) -> tuple[_Kind, _Kind]:
-    cls, options, _ = _parsed(b[-1])
+    cls, options, _ = parsed(b[-1])
     return _dense(a), _quantised(cls, b, a.shape[-1], options)
 
 
@@ -143,7 +143,7 @@ _define(
 _define(
     "gemm_mx_mx",
     "Tensor a_data, Tensor a_scales, str a_format, Tensor data, Tensor scales, str format, int k",
-    lambda *x: (MxTensor(x[0], x[1], x[2], x[6]), _weights(MxTensor, x[3:5], x[6], x[5:6])),
+    lambda *x: (MxTensor(x[0], x[1], x[2], x[6]), weights_of(MxTensor, x[3:5], x[6], x[5:6])),
     lambda *x: (
         _quantised(MxTensor, x[:2], x[6], x[2:3], is_right=False),
         _quantised(MxTensor, x[3:5], x[6], x[5:6]),
@@ -152,7 +152,7 @@ _define(
 _define(
     "gemm_scaled_scaled",
     "Tensor a_data, Tensor a_scales, int[]? a_block, Tensor data, Tensor scales, int[]? block",
-    lambda *x: (ScaledTensor(*x[:3]), _weights(ScaledTensor, x[3:5], x[0].shape[-1], x[5:6])),
+    lambda *x: (ScaledTensor(*x[:3]), weights_of(ScaledTensor, x[3:5], x[0].shape[-1], x[5:6])),
     lambda *x: (
         _quantised(ScaledTensor, x[:2], x[0].shape[-1], x[2:3], is_right=False),
         _quantised(ScaledTensor, x[3:5], x[3].shape[-1], x[5:6]),
@@ -198,7 +198,7 @@ def gemm(a: Any, b: Any, out: Any, stream: Any, *epilogue: Any) -> Tensor:
             raise Error(f"K is {a.shape[-1]} in a but {b._k} in b")
     if isinstance(a, Quantised):
         a._require_side("a")
-    out_dtype, compute_dtype = _torch_type(given.out_dtype), _torch_type(given.compute_dtype)
+    out_dtype, compute_dtype = torch_type(given.out_dtype), torch_type(given.compute_dtype)
     out_dtype = out_dtype if out is None else out.dtype
     # PyTorch 2.6 traces neither `_replace` nor a slice of a named tuple.
     result = op(*operands, *epilogue[:5], out_dtype, compute_dtype, given.target, given.device)
@@ -207,7 +207,7 @@ def gemm(a: Any, b: Any, out: Any, stream: Any, *epilogue: Any) -> Tensor:
     return result if out is None else out.copy_(result)
 
 
-def _torch_type(dtype: Any) -> torch.dtype | None:
+def torch_type(dtype: Any) -> torch.dtype | None:
     if dtype is None or isinstance(dtype, torch.dtype):
         return dtype
     if torch.compiler.is_dynamo_compiling():

@@ -17,14 +17,14 @@ import transformers
 from torch import Tensor
 
 from mxir.dialects.errors import Error
+from mxir.formats.checkpoints.experts import expert_groups, stacked
 from mxir.formats.checkpoints.files import shard_name
 from mxir.formats.checkpoints.layers import FP8
 from mxir.formats.checkpoints.settings import Settings
 from mxir.formats.checkpoints.weights import Weights, read_weights
 from mxir.frontends.torch.holder import as_tensor, parts_of
-from mxir.frontends.torch.layer import Linear
 from mxir.frontends.transformers.gguf_models import GgufModel
-from mxir.frontends.transformers.quantizer import MxirConfig, empty_layer
+from mxir.frontends.transformers.quantizer import Layer, MxirConfig, empty_layer
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
 # The layers quantise neither activations nor the cache.
@@ -171,24 +171,35 @@ def _class_for(config: Any, wanted: Any) -> Any:
 
 def _layers_and_state(
     weights: Weights, names: dict[str, str], restored: Callable[[str, Any], Any], target: str | None
-) -> tuple[dict[str, Linear], dict[str, Any]]:
+) -> tuple[dict[str, Layer], dict[str, Any]]:
     """`names` has the checkpoint's names by the model's."""
 
-    def read(name: str) -> Any:
-        return restored(name, weights[name])
+    quantised = set(weights.quantised)
+    groups = {
+        key: [names[member] for member in members]
+        for key, members in expert_groups(x for x in names if names[x] in quantised).items()
+    }
+    grouped = {name for members in groups.values() for name in members}
+    names = {key: x for key, x in names.items() if x not in grouped} | {x: x for x in groups}
+
+    def read(name: str, is_outline: bool = False) -> Any:
+        if name in groups:
+            own = [weights.outline(x) if is_outline else weights[x] for x in groups[name]]
+            return stacked(own, groups[name], is_outline)
+        return restored(name, weights.outline(name) if is_outline else weights[name])
 
     def read_codes(name: str) -> Any:
         return parts_of(read(name))["codes"]
 
-    layers, state, quantised = {}, {}, set(weights.quantised)
+    layers, state = {}, {}
     for key, name in names.items():
-        tensor = restored(name, weights.outline(name))
-        if name not in quantised:
+        tensor = read(name, is_outline=True)
+        if name not in quantised and name not in groups:
             if tensor.dtype.name in FP8:
                 raise Error(f"the tensor {name} is {tensor.dtype}, but belongs to no linear layer")
             state[key] = _Deferred(functools.partial(read, name), "float" in tensor.dtype.name)
             continue
-        bias, stem = weights.bias_of(name), key.removesuffix("weight")
+        bias, stem = None if name in groups else weights.bias_of(name), key.removesuffix("weight")
         layers[key] = empty_layer(name, tensor, bias and weights[bias], target)
         parts = parts_of(tensor)
         del parts["codes"]

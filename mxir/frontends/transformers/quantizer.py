@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 from transformers import PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
@@ -19,13 +20,19 @@ from mxir.formats.checkpoints.weights import read_weights
 from mxir.formats.quantised import Quantised
 from mxir.frontends.torch import attachments
 from mxir.frontends.torch.embedding import Embedding
+from mxir.frontends.torch.experts import ExpertWeights
 from mxir.frontends.torch.layer import Linear
+from mxir.frontends.transformers import experts
 
 METHOD = "mxir"
 
+Layer = Linear | ExpertWeights
 
-def empty_layer(name: str, tensor: Quantised, bias: Any, target: str | None) -> Linear:
+
+def empty_layer(name: str, tensor: Quantised, bias: Any, target: str | None) -> Layer:
     """On the meta device."""
+    if tensor.ndim == 3 and re.search(r"\.(gate|up|down)\.weight$", name):
+        return ExpertWeights(tensor, torch.get_default_dtype(), "meta", target)
     if tensor.ndim != 2:
         raise Error(f"the tensor {name} holds quantised experts, for which mxir has no layer")
     try:
@@ -41,7 +48,7 @@ class MxirConfig(QuantizationConfigMixin):  # type: ignore[misc]
     layers: empty ones, by the names of their weights. By default they are those of the files.
     """
 
-    def __init__(self, layers: dict[str, Linear] | None = None, quant_method: str = METHOD) -> None:
+    def __init__(self, layers: dict[str, Layer] | None = None, quant_method: str = METHOD) -> None:
         self.quant_method, self.layers = quant_method, layers
 
     def to_dict(self) -> dict[str, Any]:
@@ -76,19 +83,20 @@ class MxirQuantizer(HfQuantizer):  # type: ignore[misc]
         layers, self.quantization_config.layers = self.quantization_config.layers, None
         if layers is None:
             layers = _saved_layers(Path(options["checkpoint_files"][0]))
-        placed = _by_path(model, layers)
-        modules = {
-            path: _in_place_of(model.get_submodule(path), layers[name], name)
+        linears = {name: x for name, x in layers.items() if isinstance(x, Linear)}
+        placed = _by_path(model, linears)
+        modules: dict[str, nn.Module] = {
+            path: _in_place_of(model.get_submodule(path), linears[name], name)
             for path, name in placed.items()
         }
-        modules |= _tied_modules(model, modules)
+        modules |= _tied_modules(model, modules) | _place_experts(model, layers)
         self._paths = set(modules)
         for path, module in modules.items():
             model.set_submodule(path, module)
             module._is_hf_initialized = True
             # transformers takes every key of a state for a parameter or a buffer.
             self._hooks.append(module.register_state_dict_post_hook(_without_record))
-        records = (f"^{re.escape(name)}$" for name in (*layers, *(f"{x}.weight" for x in placed)))
+        records = (f"^{re.escape(name)}$" for name in (*layers, *(f"{x}.weight" for x in modules)))
         ignored = model._keys_to_ignore_on_load_unexpected or ()
         model._keys_to_ignore_on_load_unexpected = {*ignored, *records}
 
@@ -102,7 +110,7 @@ def _without_record(module: nn.Module, state: dict[str, Any], prefix: str, metad
     state.pop(prefix + "weight", None)
 
 
-def _saved_layers(file: Path) -> dict[str, Linear]:
+def _saved_layers(file: Path) -> dict[str, Layer]:
     weights = read_weights(file)
     biases = {name: (bias := weights.bias_of(name)) and weights[bias] for name in weights.quantised}
     return {name: empty_layer(name, weights.outline(name), x, None) for name, x in biases.items()}
@@ -127,6 +135,35 @@ def _by_path(model: PreTrainedModel, layers: dict[str, Linear]) -> dict[str, str
             )
         if key in state:  # else transformers reports it as unexpected
             placed[key.removesuffix(".weight")] = name
+    return placed
+
+
+def _place_experts(model: PreTrainedModel, layers: dict[str, Layer]) -> dict[str, ExpertWeights]:
+    """Gives them by their paths."""
+    by_stem: dict[str, dict[str, ExpertWeights]] = {}
+    for name, layer in layers.items():
+        if isinstance(layer, ExpertWeights):
+            stem, projection, _ = name.rsplit(".", 2)
+            by_stem.setdefault(stem, {})[projection] = layer
+    renamings = [x for x in get_model_conversion_mapping(model) if isinstance(x, WeightRenaming)]
+    state, placed = model.state_dict(), {}
+    for stem, held in by_stem.items():
+        prefix = model.base_model_prefix
+        key, _ = rename_source_key(f"{stem}.down_proj", renamings, [], prefix, state)
+        path = key.removesuffix(".down_proj")
+        if key not in state or not experts.is_experts(module := model.get_submodule(path)):
+            raise Error(f"{type(model).__name__} has no experts at {stem} that mxir can run")
+        experts.gating_of(module)
+        for projection, layer in held.items():
+            wanted = experts.shape_wanted(module, projection, is_apart="up" in held)
+            if layer._weight_shape != wanted or ("up" in held and "gate" not in held):
+                raise Error(
+                    f"the quantised tensors for {stem}.{projection} have the shape "
+                    f"{layer._weight_shape}, but the model's configuration calls for {wanted}"
+                )
+            placed[f"{path}.{projection}"] = layer.to(state[key].dtype)
+        experts.put_on_mxir(module, held, layer.target)
+        module._is_hf_initialized = True
     return placed
 
 

@@ -280,11 +280,11 @@ def test_a_checkpoint_that_does_not_fit_its_configuration(tmp_path):
         from_pretrained(tmp_path, device_map={"": "disk"})
 
 
-def test_quantised_experts_are_refused_by_name(tmp_path):
+def test_experts_that_fit_no_layer_are_refused_by_name(tmp_path):
     config, rng = dense_model("mixtral").config.to_dict(), np.random.default_rng(0)
     parts, quantisation, _ = SAMPLES["awq"](rng, 64, 64)
     stem = "model.layers.0.block_sparse_moe.experts.0.w1"
-    with pytest.raises(mxir.Error, match=f"{stem}.weight is quantised, but Mixtral"):
+    with pytest.raises(mxir.Error, match=r"experts.gate have the shape \(1, 64, 64\), but"):
         from_pretrained(save(tmp_path, named(stem, parts), quantisation, **config))
     parts = {"up_blocks": fp4_codes(rng, 2, 8, 2, 32)[0], "up_scales": np.ones((2, 8, 2), "u1")}
     with pytest.raises(mxir.Error, match="tensor up holds quantised experts"):
