@@ -51,9 +51,9 @@ def _alike(weights: Weights, dtype: DType) -> list[tuple[list[str], Any]]:
         if 0 in outline.shape or not (is_float or name in quantised):
             continue
         matrix: Any = placeholder(outline.shape, dtype) if is_float else _one_expert(outline)
-        key = matrix.shape, weights.bias_of(name) is None, None if is_float else _storage(matrix)
+        key = matrix.shape, weights.bias_of(name) is None, None if is_float else storage_of(matrix)
         if key not in found:
-            found[key] = [], matrix if is_float else _blank(matrix)
+            found[key] = [], matrix if is_float else blank(matrix)
         found[key][0].append(name)
     return list(found.values())
 
@@ -62,26 +62,26 @@ def _one_expert(tensor: Quantised) -> Quantised:
     return tensor[(0,) * (tensor.ndim - 2)] if tensor.ndim > 2 else tensor
 
 
-def _storage(tensor: Quantised) -> Hashable:
+def storage_of(tensor: Quantised) -> Hashable:
     parts = ((name, x.shape, x.dtype) for name, x in tensor._parts().items() if x is not None)
     return tensor._format, *parts
 
 
-def _blank(
+def blank(
     tensor: Quantised, reshape: Callable[[tuple[int, ...]], tuple[int, ...]] = tuple
 ) -> Quantised:
     """Its parts are dense and aligned, as a layer's are. Indices keep their values."""
 
-    def blank(part: Array) -> Array:
+    def zeroed(part: Array) -> Array:
         return part.copy() if part.dtype == np.int32 else np.zeros(reshape(part.shape), part.dtype)
 
-    return tensor._converted(blank)
+    return tensor._converted(zeroed)
 
 
 def _lookup(table: Quantised, dtype: DType) -> Operands:
     """A quantised embedding multiplies the identity with the rows of its tokens."""
     rows, k = table.shape
-    tokens = _blank(table, lambda x: (_ODD_TOKENS, *x[1:]) if x[:1] == (rows,) else x)
+    tokens = blank(table, lambda x: (_ODD_TOKENS, *x[1:]) if x[:1] == (rows,) else x)
     return _operands(tokens, dtype, False, k)
 
 
