@@ -31,6 +31,9 @@ def on_host(name: str, operands: Sequence[ir.Value]) -> ir.Value | None:
         return _dot2(*operands[:3])
     if name == "llvm.amdgcn.fdot2.f32.bf16":
         return _bf16_dot2(*operands[:3])
+    if name == "llvm.amdgcn.fdot2.bf16.bf16":
+        x, y, total = operands
+        return llvm.fptrunc(total.type, _bf16_dot2(x, y, llvm.fpext(to_type("f32"), total)))
     if name == "llvm.amdgcn.fmed3":
         return _median(*operands)
     if name == "llvm.amdgcn.sdot4":

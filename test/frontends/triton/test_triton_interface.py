@@ -10,11 +10,12 @@ import triton
 import triton.language as tl
 import triton_programs as programs
 import triton_twins
-from support import ROOT, run_page
+from support import ROOT
 
 import mxir
 
 pytestmark = pytest.mark.slow
+PATHS = {"PYTHONPATH": f"{ROOT}:{ROOT}/test/helpers"}
 
 
 def tuned(configs, **options):
@@ -79,6 +80,9 @@ def test_other_versions_and_the_interpreter_are_refused(monkeypatch):
     monkeypatch.setattr(triton, "__version__", "3.10.0")
     with pytest.raises(mxir.Error, match=r"3\.9, but 3\.10\.0"), mxir.triton.simulate("gfx1201"):
         pass
+    monkeypatch.setitem(sys.modules, "triton", None)
+    with pytest.raises(mxir.Error, match="pip install triton"), mxir.triton.simulate("gfx1201"):
+        pass
 
 
 def test_bad_launches_are_refused():
@@ -93,12 +97,15 @@ def test_bad_launches_are_refused():
 
 
 def test_the_manual(tmp_path):
-    run_page("docs/triton.md", tmp_path)
+    """In a new process, where Triton's LLVM loads before MLIR's."""
+    program = "import triton, pathlib, support; support.run_page('docs/triton.md', pathlib.Path())"
+    command = [sys.executable, "-c", program]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | PATHS, check=True)
 
 
 def run_pytest(folder, text, *options):
     (folder / "test_it.py").write_text(text)
-    variables = {"PYTHONPATH": f"{ROOT}:{ROOT}/test/helpers", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    variables = PATHS | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "pytest_mxir", *options]
     return subprocess.run(
         command, cwd=folder, env=os.environ | variables, capture_output=True, text=True
@@ -106,7 +113,7 @@ def run_pytest(folder, text, *options):
 
 
 def test_pytests_option(tmp_path):
-    """MLIR's LLVM loads before Triton's here, and after it in the other tests."""
+    """Here MLIR's LLVM loads before Triton's."""
     (tmp_path / "conftest.py").write_text(
         "import triton\nassert triton.runtime.driver.active.get_current_target().arch == 'gfx1100'"
     )
