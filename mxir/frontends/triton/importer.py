@@ -419,7 +419,8 @@ def _ordering(line: Line) -> dict[str, object]:
 
 def _access_attributes(line: Line) -> dict[str, object]:
     volatile = {"volatile_": ir.UnitAttr.get()} if "volatile" in line.tokens else {}
-    return {"alignment": int(line.after("align")), **volatile, **_ordering(line)}
+    # Triton claims more than holds for long vectors in padded LDS, but no instruction needs more.
+    return {"alignment": min(int(line.after("align")), 16), **volatile, **_ordering(line)}
 
 
 def _bytes_of(token: str, line: Line, type_: str) -> bytes:

@@ -54,6 +54,15 @@ def test_lanes_meet_again_whatever_the_order_of_blocks():
     assert votes.tolist() == [0xFFFFFFFF] * 32
 
 
+@pytest.mark.slow
+def test_no_access_needs_more_than_16_bytes_of_alignment():
+    body = """%next = getelementptr i8, ptr addrspace(1) %y, i64 16
+      store <4 x i64> splat (i64 9), ptr addrspace(1) %y, align 32
+      store <4 x i64> splat (i64 9), ptr addrspace(1) %next, align 32
+      ret void"""
+    assert run(body)[:7].tolist() == [9] * 6 + [0]
+
+
 LITERALS = {
     "float 1.000000e-01": np.float32(0.1),
     "float 0x3FB99999A0000000": np.float32(0.1),
