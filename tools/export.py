@@ -120,9 +120,11 @@ def _sizes(boxes: list[dict[str, Any]]) -> str:
     def extent(low: int, high: int) -> str:
         return str(low) if low == high else f"({low}..{'' if high == MAX_SIZE else high})"
 
+    has_ranges = any(box["batch"][0] < box["batch"][1] for box in boxes)
+
     def text(box: dict[str, Any]) -> str:
         batch, *others = (extent(*bounds) for bounds in box.values())
-        return "x".join(others) + f" in a batch of {batch}" * (box["batch"][0] < box["batch"][1])
+        return "x".join(others) + f" in a batch of {batch}" * has_ranges
 
     listed = list(map(text, boxes[:_BOXES_LISTED]))
     rest = len(boxes) - _BOXES_LISTED

@@ -130,9 +130,11 @@ class Gemm:
         outer = (math.prod(shape[axis + 1 :]) for axis in range(len(self.batch)))
         return Layout(dtype, shape, (*outer, *((1, rows) if name == "b" else (columns, 1))))
 
+    def blank_operands(self, chip: str) -> tuple[Any, Any]:
+        return _blank(self, "a", chip), _blank_weights(self.with_m(1), chip)
+
     def case(self, chip: str) -> Case:
-        a, b = _blank(self, "a", chip), _blank_weights(self.with_m(1), chip)
-        d = blank_array(self.layout("d"))
+        (a, b), d = self.blank_operands(chip), blank_array(self.layout("d"))
         operands = gather_operands(a, b, None, 1, None, None, d, Options(), allocate=False)
         return Case(label_of(self), operands)
 

@@ -90,7 +90,9 @@ class Int4Pack(Dense):
         return residual.add_(self.linear(x, weight))
 
 
-class Mxir(Dense):
+class Unfused(Dense):
+    """mxir's kernels, but for the gated activation."""
+
     def copies(self, parts: Parts, count: int) -> list[Any]:
         gpu, k = self.setting.gpu, parts["scales"].shape[1] * INT4.block
         weight = INT4.tensor(parts, k, gpu.chip)
@@ -119,6 +121,11 @@ class Mxir(Dense):
     @functools.cached_property
     def _export(self) -> in_use.OpenExport:
         return Folder(self.setting.folder)
+
+
+class Mxir(Unfused):
+    def gated(self, x: Tensor, weight: Any) -> Tensor:
+        return mxir.gated_gemm(x, weight, None, device=self.setting.gpu)
 
 
 @functools.lru_cache(1)

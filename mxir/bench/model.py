@@ -14,6 +14,7 @@ from mxir.bench.problem import Contender, Json, Setting, Trial, label_of
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.ops.attention.cases import Stated
+from mxir.ops.experts.plans import plan_gated_gemm
 from mxir.ops.gemm.cases import Case
 
 
@@ -80,7 +81,9 @@ class ModelStep(Step):
             return Case(f"{label_of(self)}: {name}", operands)
 
         products = [case(name, x) for name, x in self._products().items()]
-        return [*products, self._attention().case(f"{label_of(self)}: attention")]
+        x, gate_up = self._products()["gate_up"].blank_operands(chip)
+        gated = plan_gated_gemm(x, gate_up, None, target=chip, device="sim")
+        return [*products, gated, self._attention().case(f"{label_of(self)}: attention")]
 
     def counts(self, target: Target) -> Json:
         """The most that any of its products has."""
@@ -108,5 +111,5 @@ class _OnKernels:
 
 
 def torch_peers(step: ModelStep) -> list[tuple[Contender, ModelStep]]:
-    peers = _OnKernels("PyTorch, bf16", "Dense"), _OnKernels("PyTorch, int4", "Int4Pack")
-    return [(peer, step) for peer in peers]
+    peers = {"PyTorch, bf16": "Dense", "PyTorch, int4": "Int4Pack", "mxir, unfused": "Unfused"}
+    return [(_OnKernels(*peer), step) for peer in peers.items()]

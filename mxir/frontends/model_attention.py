@@ -11,6 +11,7 @@ from mxir.ops.attention.cases import Stated
 
 _KEYS = 1024  # of the examples
 _DECODERS = ("ForCausalLM", "LMHeadModel")
+_GPT2_NAMES = {"hidden_size": "n_embd", "num_attention_heads": "n_head"}
 _GGUF_NAMES = {
     "hidden_size": "embedding_length",
     "num_attention_heads": "attention.head_count",
@@ -34,7 +35,7 @@ def attentions_of(weights: Weights, dtype: str) -> Iterator[Stated]:
     plain = Stated(
         *(1, heads, kv_heads, 1, _KEYS, d, config.get("v_head_dim", int, d), dtype),
         causal=True,
-        softcap=config.get("attn_logit_softcapping", float, None),
+        softcap=config.get("attn_logit_softcapping", float, 0) or None,
         sinks=any(name.endswith((".sinks", ".attn_sinks.weight")) for name in weights),
     )
     cached = replace(plain, lengths=True)
@@ -50,4 +51,5 @@ def _configuration(weights: Weights) -> Settings:
     fields = weights.metadata
     if architecture := fields.get("general.architecture"):
         return Settings({x: fields.get(f"{architecture}.{y}") for x, y in _GGUF_NAMES.items()})
-    return Settings({**fields, **Settings(fields).section("text_config").fields})
+    fields = {**fields, **Settings(fields).section("text_config").fields}
+    return Settings({x: fields.get(y) for x, y in _GPT2_NAMES.items()} | fields)

@@ -141,4 +141,5 @@ def test_a_configuration_gives_the_heads_and_what_the_model_does_with_them():
     gguf = {"attention.head_count": 8, "attention.key_length": 256, "attn_logit_softcapping": 50.0}
     gguf = {f"gemma2.{name}": x for name, x in gguf.items()} | {"general.architecture": "gemma2"}
     assert kinds_of(gguf)[0] == "8 1x1024 D=256, causal, soft cap 50.0"
+    assert kinds_of({"n_head": 12, "n_embd": 768})[0] == "12 1x1024 D=64, causal"
     assert kinds_of({}) == []

@@ -93,10 +93,13 @@ def test_the_model_runs_from_an_export_beside_pytorchs(
     monkeypatch.setattr(suites, "MODEL", [replace(steps[1], batch=2), replace(steps[2], tokens=3)])
     assert bench("--model --target sm_90 --save suite")[0] == 0
     monkeypatch.setattr("mxir.ops.gemm.plans.Plan", None)
+    monkeypatch.setattr("mxir.ops.experts.plans.ExpertsPlan", None)
     monkeypatch.setattr("mxir.ops.attention.plans.AttentionPlan", None)
     status, report = bench("--from suite")
     for row in report["rows"]:
-        assert outcomes(row) == dict.fromkeys(["mxir", "PyTorch, bf16", "PyTorch, int4"])
+        assert outcomes(row) == dict.fromkeys(
+            ["mxir", "mxir, unfused", "PyTorch, bf16", "PyTorch, int4"]
+        )
         assert 1e-3 < row["mxir"]["error"] < 3e-2
     assert (status, [row["m"] for row in report["rows"]]) == (0, [2, 3])
     assert not caplog.text  # no call found only a general kernel, or those of other sizes

@@ -119,7 +119,7 @@ class Case:
 
 
 def _placeholder(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    if max(shape) > MAX_SIZE or math.prod(shape) >> 56:
+    if not 0 < min(shape) <= max(shape) <= MAX_SIZE or math.prod(shape) >> 56:
         raise Error(f"{name} would have the shape {shape}, which is past mxir's limits")
     strides = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
     return np.lib.stride_tricks.as_strided(np.empty(16, dtype), shape, strides)
