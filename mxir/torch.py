@@ -16,6 +16,7 @@ if not find_spec("torch"):
     raise Error("mxir.torch needs the extra mxir[torch]; add it with: pip install torch")
 
 from mxir.frontends.torch import attention as _attention  # noqa: F401 (it registers the op)
+from mxir.frontends.torch import expert_ops as _expert_ops  # noqa: F401 (it registers the ops)
 from mxir.frontends.torch.layer import Linear
 from mxir.frontends.torch.replacing import replace_linears
 

@@ -7,6 +7,7 @@ examples:
   mxir bench --layers 5120x5120,27648x5120 --weights int4 --block-size 64 --repack -m 1,8
   mxir bench --all-formats
   mxir bench --attention
+  mxir bench --experts
   mxir bench --model
   mxir bench gemms.log -o gemms.md
   mxir bench --target gfx1151 --save suite; mxir bench --from suite
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
     from mxir.bench.problem import Entry
 
 _LAYER = re.compile(r"([0-9]{1,10})[x×]([0-9]{1,10})", re.I)  # noqa: RUF001
-_OF_LAYERS = ("layers", "quick", "all_formats", "model")
+_OF_LAYERS = ("layers", "quick", "all_formats", "experts", "model")
 _WITH_LAYERS = ("m", "type", *WEIGHTS_OPTIONS)
 
 
@@ -49,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--layers", type=_layers, metavar="NxK,...", help="a model's sizes, in place of Llama's")
     add("--quick", action="store_true", help="fewer layers, formats and batch sizes")
     add("--all-formats", action="store_true", help="every format of weights, on one layer")
+    add("--experts", action="store_true", help="a layer of gpt-oss-20b's experts, in MXFP4")
     add("--model", action="store_true", help="Llama 3 8B with int4 weights; it needs PyTorch")
     add("--only", type=_pattern, metavar="REGEX", help="problems, such as 'int4.* M=(1|16)$'")
     add("--no-torch", action="store_true", help="do not time PyTorch's kernels")
@@ -154,7 +156,7 @@ def _save(arguments: argparse.Namespace, folder: Path) -> None:
     if has_sizes:
         entries = _of_problems(arguments)
     else:
-        is_named = arguments.attention or arguments.model
+        is_named = arguments.attention or arguments.experts or arguments.model
         entries = _of_named_suites(arguments) if is_named else _of_layers(arguments)
     write_bundle(folder, _chosen(entries, arguments.only), target, jobs, progress)
 
@@ -163,12 +165,12 @@ def _of_named_suites(arguments: argparse.Namespace) -> list[Entry]:
     from mxir.bench import suites
     from mxir.bench.problem import Entry
 
-    suite = "--model" if arguments.model else "--attention"
+    suite = "--model" if arguments.model else "--experts" if arguments.experts else "--attention"
     for name in (*_OF_LAYERS, *PROBLEM_OPTIONS):
-        if getattr(arguments, name) and name not in ("attention", "model"):
+        if getattr(arguments, name) and name not in ("attention", "experts", "model"):
             arguments.usage_error(f"{flag_of(name)} does not go with the suite of {suite}")
     problems = [*suites.ATTENTION * arguments.attention, *suites.MODEL * arguments.model]
-    return [Entry(problem) for problem in problems]
+    return [*map(Entry, problems), *suites.of_experts() * arguments.experts]
 
 
 def _of_layers(arguments: argparse.Namespace) -> list[Entry]:

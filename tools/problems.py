@@ -14,6 +14,7 @@ import numpy as np
 from mxir.dialects.errors import Error, escaped
 from mxir.frontends.blas.replay import blank_operands
 from mxir.ops.attention.cases import Case as AttentionCase
+from mxir.ops.experts.exporting import Case as ExpertsCase
 from mxir.ops.gemm.cases import Case, RefusalError
 from mxir.ops.gemm.operands import Operands, gather_operands
 from mxir.ops.gemm.precision import dtype_named, short_name
@@ -54,7 +55,7 @@ PROBLEM_OPTIONS = (
     "no_attention",
     *ATTENTION_OPTIONS,
 )
-AnyCase = Case | AttentionCase
+AnyCase = Case | AttentionCase | ExpertsCase
 _OPTIONS_OF_FILES = {"onnx": ("m",), "checkpoint": ("m", "type", *WEIGHTS_OPTIONS[:-1])}
 
 
@@ -154,6 +155,7 @@ def _of_checkpoint(name: str, arguments: argparse.Namespace) -> Iterator[AnyCase
     from mxir.formats.checkpoints.weights import read_weights
     from mxir.frontends.checkpoints import cases_of
     from mxir.frontends.model_attention import attentions_of
+    from mxir.frontends.model_experts import mixtures_of
 
     weights, chip = read_weights(name), repacked_for(arguments)
     stated = stated_weights(arguments, alone=["repack"])
@@ -174,6 +176,10 @@ def _of_checkpoint(name: str, arguments: argparse.Namespace) -> Iterator[AnyCase
             yield from [x.case(takes_any_lengths=True) for x in attentions]
         except Error as error:
             progress(f"skipped the attention of {escaped(name)}: {error}")
+    try:
+        yield from list(mixtures_of(weights, dtype)) if arguments.takes_every_m else ()
+    except Error as error:
+        progress(f"skipped the experts of {escaped(name)}: {error}")
 
 
 def _of_graph(name: str, arguments: argparse.Namespace) -> Iterator[Case]:

@@ -49,13 +49,14 @@ def _entry_fields(entry: Entry) -> Json:
         "op": entry.problem.op,
         "problem": entry.problem.fields(),
         "baseline": entry.baseline and entry.baseline.fields(),
+        "baseline_op": entry.baseline and entry.baseline.op,
         "is_boundary": entry.is_boundary,
     }
 
 
 def _entry_from(fields: Json) -> Entry:
-    parse, baseline = OPS[fields["op"]].parse, fields["baseline"]
-    return Entry(parse(fields["problem"]), baseline and parse(baseline), fields["is_boundary"])
+    baseline = fields["baseline"] and OPS[fields["baseline_op"]].parse(fields["baseline"])
+    return Entry(OPS[fields["op"]].parse(fields["problem"]), baseline, fields["is_boundary"])
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from mxir.bench.attention import Attention
+from mxir.bench.experts import Experts
 from mxir.bench.gemm import Gemm
 from mxir.bench.llama_shapes import Llama
 from mxir.bench.model import ModelStep
@@ -77,6 +78,16 @@ MODEL = [
     ModelStep(LLAMA_3_8B, batch=16, tokens=1, cached=1024),
     ModelStep(LLAMA_3_8B, batch=1, tokens=2048, cached=0),
 ]
+
+GPT_OSS = Experts(1, count=32, top=4, size=2880, weights=Weights("mxfp4", 32))
+EXPERT_TOKENS = (1, 4096)
+
+
+def of_experts() -> list[Entry]:
+    """Each grouped GEMM has the plain one of the same work as its baseline."""
+    grouped = [replace(GPT_OSS, m=m) for m in EXPERT_TOKENS]
+    others = [x for y in grouped for x in (y.plain, replace(y, is_mixture=True))]
+    return [*(Entry(x, x.plain) for x in grouped), *map(Entry, others)]
 
 
 def checkpoint_series(target: Target) -> list[Series]:

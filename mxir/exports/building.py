@@ -17,7 +17,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target, target_named
 from mxir.exports.c_source import c_files
 from mxir.exports.manifest import Json, sha256, write_export
-from mxir.exports.ops import OPS
+from mxir.exports.ops import OPS, is_compiled
 from mxir.runtime.launches import WORKSPACE_ALIGNMENT
 from mxir.runtime.variants import Candidate, Interface
 from mxir.tuning.workers import compiler
@@ -26,18 +26,17 @@ _SUFFIXES = {"hip": "hsaco", "cuda": "ptx"}
 _KERNELS_WORTH_A_PROCESS = 12
 
 
-def export(
-    kernels: Kernel | Iterable[Kernel], folder: str | os.PathLike[str], *, name: str = "mxir"
-) -> None:
-    """Write kernels from `mxir.compile` to a folder for `mxir.load`, with C that launches them.
+def export(kernels: object, folder: str | os.PathLike[str], *, name: str = "mxir") -> None:
+    """Write kernels from `mxir.compile`, or plans for experts, to a folder for `mxir.load`, with C
+    that launches them.
 
     `name` is that of the C files, and their prefix. docs/export.md has the rules.
     """
     is_several = isinstance(kernels, Iterable) and not isinstance(kernels, str)
-    listed = list(kernels) if is_several else [kernels]  # type: ignore[arg-type]
-    if not listed or not all(isinstance(x, Kernel) for x in listed):
-        found = next((type(x).__name__ for x in listed if not isinstance(x, Kernel)), "none")
-        raise Error(f"export needs kernels from mxir.compile, not {found}")
+    listed = list(kernels) if is_several else [kernels]  # type: ignore[call-overload]
+    if not listed or not all(map(is_compiled, listed)):
+        found = next((type(x).__name__ for x in listed if not is_compiled(x)), "none")
+        raise Error(f"export needs kernels from mxir.compile, not {found}, or plans for experts")
     if not isinstance(folder, str | os.PathLike):
         raise Error(f"export needs the path of a folder, not {type(folder).__name__}")
     write_export(Path(folder), *build_export(listed, [], name, Simulator(), lambda line: None))

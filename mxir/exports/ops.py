@@ -13,6 +13,7 @@ from mxir.compiler.kernel import Kernel
 from mxir.devices.device import Device
 from mxir.dialects.hardware.targets import Target
 from mxir.ops.attention.exported import ExportedAttention
+from mxir.ops.experts.exported import ExportedExperts
 from mxir.ops.gemm.exported import ExportedGemm
 from mxir.runtime.exported_kernels import ExportedKernel, kernel_entries
 from mxir.runtime.launches import Json
@@ -41,6 +42,19 @@ def _attentions(subjects: Sequence[object], targets: Sequence[Target], _: Any) -
     return attention_entries([x for x in subjects if isinstance(x, Case)], targets)
 
 
+def _experts(subjects: Sequence[object], targets: Sequence[Target], _: Any) -> Iterable[Entry]:
+    from mxir.ops.experts.exporting import experts_entries
+
+    return experts_entries(subjects, targets)
+
+
+def is_compiled(subject: object) -> bool:
+    """Whether it brings its own kernels, so that `mxir.export` takes it."""
+    from mxir.ops.experts.plans import ExpertsPlan
+
+    return isinstance(subject, Kernel | ExpertsPlan)
+
+
 def _kernels(subjects: Sequence[object], *unused: object) -> Iterable[Entry]:
     return kernel_entries([x for x in subjects if isinstance(x, Kernel)])
 
@@ -48,6 +62,7 @@ def _kernels(subjects: Sequence[object], *unused: object) -> Iterable[Entry]:
 OPS = {
     "gemms": Op(_gemms, ExportedGemm),
     "attentions": Op(_attentions, ExportedAttention),
+    "experts": Op(_experts, ExportedExperts),
     "functions": Op(_kernels, ExportedKernel),
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mxir.ops.attention import hooks as attention_hooks
+from mxir.ops.experts import hooks as experts_hooks
 from mxir.ops.gemm import hooks as gemm_hooks
 
 
@@ -26,5 +27,11 @@ def _record_attention(*arguments: Any) -> Any:
     return attention.attention(*arguments)
 
 
-attention_hooks.record = _record_attention
+def _record_experts(*arguments: Any) -> Any:
+    from mxir.frontends.torch import expert_ops
+
+    return expert_ops.call(*arguments)
+
+
+attention_hooks.record, experts_hooks.record = _record_attention, _record_experts
 gemm_hooks.log, gemm_hooks.record = _log_gemm, _record_gemm

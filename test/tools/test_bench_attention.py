@@ -1,4 +1,4 @@
-"""`mxir bench --attention` and `--model`. PyTorch's part runs on the CPU, in no graph."""
+"""`mxir bench --attention`, `--experts` and `--model`. PyTorch's part runs on the CPU, in no graph."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ import graph_stand_ins  # noqa: F401
 import numpy as np
 import pytest
 
-from mxir.bench import read, suites, timing, torch_calls
+from mxir.bench import ops, read, suites, timing, torch_calls
 from mxir.bench.attention import Attention, operands_and_check
 from mxir.bench.llama_shapes import Llama
 from mxir.bench.problem import Trial
@@ -107,3 +107,15 @@ def test_the_model_runs_from_an_export_beside_pytorchs(
     monkeypatch.setattr("mxir.attention", lambda *arrays, out, **options: out.zero_())
     status, report = bench("--from suite --no-torch --only M=2")
     assert (status, outcomes(report["rows"][0])) == (1, {"mxir": "differs from the reference"})
+
+
+@pytest.mark.slow
+def test_experts_beside_the_plain_gemm_and_pytorch(bench, torch_on_the_cpu, monkeypatch):
+    monkeypatch.setattr(suites, "GPT_OSS", replace(suites.GPT_OSS, count=4, top=2, size=64))
+    monkeypatch.setattr(suites, "EXPERT_TOKENS", (1, 9))
+    monkeypatch.setitem(ops.OPS, "gemm", ops.OPS["gemm"]._replace(torch_peers=lambda _: []))
+    status, report = bench("--experts")
+    assert status == 0
+    peers = dict.fromkeys(["torch._grouped_mm", "bf16 x mxfp4/32", "mxir"])
+    assert [outcomes(row) for row in report["rows"][:2]] == [peers | {"read": None}, peers]
+    assert [row["counts"]["launches"] for row in report["rows"][3::2]] == [2, 4]
