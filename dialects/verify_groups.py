@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from mxir.dialects.attributes import array_type, attribute_of
-from mxir.dialects.elements import I32, I64, Element
+from mxir.dialects.elements import I32, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.rules import (
     require_only_attributes,
@@ -21,7 +21,8 @@ def _write_groups(op: ir.Operation) -> None:
     require_only_attributes(op, "tail")
     _require_batch_and_matrix(op)
     require_same_element(op.operands[1].type, op.operands[0].type)
-    _require_indices(op.operands[2], "ends", (I32,))
+    if _vector_element(op.operands[2]) != I32:
+        raise Error("needs a vector of i32 as its ends")
     tail = attribute_of(op, "tail", 1)
     if type(tail) is not int or tail < 1:
         raise Error("needs 'tail' to be a positive integer")
@@ -31,7 +32,9 @@ def _write_groups(op: ir.Operation) -> None:
 def _write_chosen(op: ir.Operation) -> None:
     require_only_attributes(op)
     _require_batch_and_matrix(op)
-    _require_indices(op.operands[2], "choices", (I32, I64))
+    choices = _vector_element(op.operands[2])
+    if choices is None or choices.is_float or choices.bits < 8:
+        raise Error("needs a vector of integers as its choices")
     if len(op.operands) == 3:
         require_same_element(op.operands[1].type, op.operands[0].type)
         return
@@ -49,7 +52,6 @@ def _require_batch_and_matrix(op: ir.Operation) -> None:
         )
 
 
-def _require_indices(indices: ir.Value, name: str, elements: tuple[Element, ...]) -> None:
-    array = array_type(indices.type)
-    if len(array.shape) != 1 or array.element not in elements:
-        raise Error(f"needs a vector of {' or '.join(map(str, elements))} as its {name}")
+def _vector_element(vector: ir.Value) -> Element | None:
+    array = array_type(vector.type)
+    return array.element if len(array.shape) == 1 else None

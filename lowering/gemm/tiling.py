@@ -22,7 +22,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import array_type, attribute_of, shape_of, tile_type, to_type
-from mxir.dialects.elements import F32, I32, Element
+from mxir.dialects.elements import F32, I32, I64, Element
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.hardware.targets import Target
@@ -146,8 +146,8 @@ class _Tiler:
             then: Callable[[Expr], list[ir.Value] | None],
             otherwise: Sequence[ir.Value] = (),
         ) -> list[ir.Value]:
-            choice = _element_at(choices, number)
-            is_there = choice.below(matrices.cast("arith.index_cast", choice.type))
+            choice = ops.convert(_element_at(choices, number), I64)
+            is_there = choice.below(matrices.cast("arith.index_cast", I64))
             return ops.when(is_there, lambda: then(Expr(ops.index(choice))), otherwise)
 
         def write_row(matrix: Expr) -> None:

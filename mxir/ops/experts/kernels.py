@@ -9,7 +9,7 @@ from mxir.compiler.cache import cached_kernel
 from mxir.compiler.driver import compile_kernel
 from mxir.compiler.kernel import Kernel
 from mxir.compiler.toolchain import Toolchain, find_toolchain
-from mxir.dialects.elements import Element, element_named
+from mxir.dialects.elements import Element
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.types import ArrayType
 from mxir.lowering.gemm.schedule import Schedule
@@ -45,7 +45,7 @@ def specs_for(
     products = [spec_for(operands, x, target, schedule) for x in products_of(operands)]
     if products[0].product.routing is not Routing.GATHERED:
         return tuple(products)
-    index, weight = (element_named(operands.arrays[x].dtype.name) for x in ("experts", "weights"))
+    index, weight = operands.element("experts"), operands.element("weights")
     terms, out = products[1].parameters["terms"], addressing_class(operands.arrays["out"], target)
     assert isinstance(terms, ArrayType)
     return SortSpec(target, index), *products, SumSpec(target, terms, weight, out)

@@ -12,6 +12,7 @@ import numpy as np
 
 from mxir.devices.arguments import overlaps, overlaps_itself, require_aligned
 from mxir.devices.memory import GpuView, plain
+from mxir.dialects.elements import Element, element_named
 from mxir.dialects.errors import Error
 from mxir.dialects.types import MAX_SIZE
 from mxir.formats.format import Format
@@ -27,7 +28,7 @@ GATES = (*ACTIVATIONS, GPT_OSS)
 
 _GPT_OSS_LIMIT = 7.0
 _FLOATS = ("float16", "bfloat16", "float32")
-_INDICES = ("int32", "int64")
+_INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 
 Allocate = Callable[[tuple[int, ...], DType], Array]
 
@@ -59,6 +60,11 @@ class Operands:
         """By what follows the operand's name."""
         own = (name for name in self.arrays if name.partition(".")[0] == operand)
         return {name.removeprefix(operand): self.arrays[name] for name in own}
+
+    def element(self, name: str) -> Element:
+        """As a kernel takes that array. Of the unsigned types, the dialect has only bytes."""
+        dtype = self.arrays[name].dtype
+        return element_named(dtype.name.removeprefix("u") if dtype.itemsize > 1 else dtype.name)
 
     @property
     def kind(self) -> Json:
@@ -103,7 +109,7 @@ def of_grouped_gemm(
     m, k = _add_x(operands, x)
     groups, _, n = _add_weights(operands, "w", w, ("E", k, "N"))
     _add(operands, "w.bias", bias, (groups, n), label="bias")
-    _add(operands, "ends", ends, (groups,), _INDICES[:1])
+    _add(operands, "ends", ends, (groups,), ("int32",))
     out_dtype = out.dtype if isinstance(out, np.ndarray) else options.out_dtype
     compute, dtype = types_of(operands, "w", out_dtype)
     if compute.kind == "c":
@@ -152,8 +158,10 @@ def of_moe(
     _add_weights(operands, "down", down, (groups, n, k))
     _add(operands, "down.bias", down_bias, (groups, k))
     types_of(operands, "down", None)
-    _, top = _add(operands, "experts", experts, (m, "top"), _INDICES)
-    _add(operands, "weights", weights, (m, top), _FLOATS)
+    _, top = _add(operands, "experts", experts, (m, "top"), _INTEGERS)
+    _add(operands, "weights", weights, (m, top), (*_FLOATS, "float64"))
+    if operands.arrays["experts"].dtype == np.uint16 and groups > 2**15:
+        raise Error(f"experts must be wider than uint16, with {groups} of them")
     if m * top > MAX_SIZE // 2:
         raise Error(f"{m} tokens with {top} experts each are past the limit of 2^30 pairs")
     operands.sizes |= {"groups": groups, "m": m, "n": n, "k": k, "top": top}
@@ -211,7 +219,8 @@ def _add(
         raise Error(f"{label} must be an array, not a quantised tensor")
     array = operands.arrays[name] = as_array(label, given)
     if dtypes and array.dtype not in map(np.dtype, dtypes):
-        raise Error(f"{label} must be {' or '.join(dtypes)}, not {array.dtype}")
+        choices = f"one of {', '.join(dtypes)}" if dtypes[1:] else dtypes[0]
+        raise Error(f"{label} must be {choices}, not {array.dtype}")
     return _require_shape(label, array.shape, shape)
 
 

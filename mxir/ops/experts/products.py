@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mxir.dialects.elements import F32, I32, Element, element_named
+from mxir.dialects.elements import F32, I32, Element
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.types import ArrayType, Global
 from mxir.lowering.gemm.schedule import Schedule
@@ -82,7 +82,7 @@ def intermediates(operands: Operands) -> dict[str, tuple[list[str], Element]]:
     """The shape and the type of each array in the workspace."""
     if operands.options.op != "moe":
         return {}
-    hidden = {"hidden": ([PAIRS, "n"], element_named(operands.arrays["x"].dtype.name))}
+    hidden = {"hidden": ([PAIRS, "n"], operands.element("x"))}
     if operands.sizes["m"] == 1:
         return hidden
     routing = {"ends": (["groups"], I32), "order": ([PAIRS], I32), "places": ([PAIRS], I32)}

@@ -31,14 +31,14 @@ def sorting_source(index: Element) -> tile.Source:
         own, count, top = (
             x.astype("i32") for x in (tile.workgroup_id(), ends.size(0), experts.size(1))
         )
-        shape = _ROWS, _BITS
+        shape, pairs, wide = (_ROWS, _BITS), order.size(0), f"i{max(32, index.bits)}"
         row, column = tile.iota((_ROWS, 1), 0), tile.iota(shape, 1)
 
         def pairs_from(first: tile.Value) -> tuple[tile.Value, ...]:
             pair = row * _BITS + column + first
             token = pair.apply("arith.divui", top)
-            chosen = experts.load((token, pair - token * top), shape, fill=-1)
-            is_valid = (chosen >= 0) & (chosen < count.astype(index.name))
+            chosen = experts.load((token, pair - token * top), shape).astype(wide)
+            is_valid = (chosen >= 0) & (chosen < count.astype(wide)) & (pair < pairs)
             return pair, token, chosen.astype("i32").where(is_valid, count)
 
         def count_earlier(first: tile.Value, total: tile.Value) -> tile.Value:
@@ -55,7 +55,7 @@ def sorting_source(index: Element) -> tile.Source:
             places.store(sorted_.where(own < count, -1), (pair,), mask=is_own)
             return start + counts.reduce()
 
-        pairs, step = order.size(0), _ROWS * _BITS
+        step = _ROWS * _BITS
         start = tile.loop(0, pairs, step, count_earlier, tile.full(shape, 0, "i32")).reduce()
         ends[own] = tile.loop(0, pairs, step, place, start)
 

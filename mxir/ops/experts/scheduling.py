@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from mxir.dialects.elements import F32, element_named
+from mxir.dialects.elements import F32
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.lowering.gemm.heuristics import choose_schedule
@@ -53,7 +53,7 @@ def spec_for(
     options, routing = operands.options, product.routing
     gating = (options.activation or "", options.limit) if len(problems) > 1 else None
     names = {Routing.SPREAD: ["experts"], Routing.SUMMED: ["experts", "weights"]}.get(routing, [])
-    choices = tuple((name, element_named(operands.arrays[name].dtype.name)) for name in names)
+    choices = tuple((name, operands.element(name)) for name in names)
     has_groups = routing in (Routing.SORTED, Routing.GATHERED)
     tail = _tail(schedule, work, len(problems)) if has_groups else None
     return ProductSpec(product, problems, schedule, tail, gating, choices)

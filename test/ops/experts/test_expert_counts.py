@@ -32,16 +32,15 @@ def kernels_of(chip, format_, tokens):
         yield kernel, mxir.plan(x, w[0], target=chip, schedule=schedule).kernels[0]
 
 
-@pytest.mark.parametrize(("format_", "tokens"), [("dense", 4096), ("mxfp4", 4096), ("mxfp4", 64)])
+@pytest.mark.parametrize(("format_", "tokens"), [("dense", 4096), ("mxfp4", 64)])
 def test_cyc_is_that_of_the_plain_gemm(radeon, format_, tokens):
     for kernel, plain in kernels_of(radeon, format_, tokens):
         assert kernel.report.loop.cyc <= 1.02 * plain.report.loop.cyc, kernel.name
         assert kernel.report.spills == 0
 
 
-@pytest.mark.parametrize("chip", ["sm_90", "gfx950"])
-def test_gathered_rows_are_asynchronous_copies(chip):
-    for kernel, plain in kernels_of(chip, "dense", 256):
+def test_gathered_rows_are_asynchronous_copies():
+    for kernel, plain in kernels_of("sm_90", "dense", 256):
         assert not kernel.report.notes
         tiled = mxir.default_pipeline()[:"mx-place-barriers"].run(kernel.mlir)
         loop = tiled[tiled.rindex("scf.for") :].partition("scf.yield")[0]

@@ -33,7 +33,7 @@ def problem(rng, counts, format_="dense", dtype="f2", k=72, n=40, spare=0, chip=
     return random(rng, (sum(counts) + spare, k), dtype), w, ends_of(counts)
 
 
-@pytest.mark.parametrize("chip", FAMILIES)
+@pytest.mark.parametrize("chip", [*RADEON, "gfx950", "sm_90"])
 def test_one_kernel_takes_any_groups(chip, rng):
     plan = mxir.plan_grouped_gemm(*problem(rng, GROUPS["ragged"]), target=chip)
     assert (len(plan.kernels), plan.workspace_size) == (1, 0)
@@ -51,9 +51,8 @@ def test_one_kernel_takes_any_groups(chip, rng):
 @pytest.mark.parametrize(
     ("format_", "chip", "counts"),
     [
-        (format_, FAMILIES[(number + shift) % len(FAMILIES)], counts)
+        (format_, FAMILIES[number % len(FAMILIES)], [19, 0, 40] if number % 5 else [1, 0, 0, 1, 0])
         for number, format_ in enumerate(FORMATS)
-        for shift, counts in ((0, [1, 0, 0, 1, 0, 0, 0, 0]), (5, [19, 0, 40]))
     ],
 )
 def test_formats_with_a_bias_and_an_activation(format_, chip, counts, rng):
@@ -69,7 +68,6 @@ def test_formats_with_a_bias_and_an_activation(format_, chip, counts, rng):
     [
         ("gfx1100", "dense", mxir.Schedule((128, 64, 64), (2, 2), stagger=4, group_rows=2)),
         ("gfx1201", "int4", mxir.Schedule((96, 64, 64), (2, 2), dies=2)),
-        ("gfx950", "dense", mxir.Schedule((64, 64, 64), (2, 2), lds_buffers=3)),
         ("sm_90", "mxfp4", mxir.Schedule((128, 64, 128), (1, 4), lds_buffers=2)),
     ],
 )

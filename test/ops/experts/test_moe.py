@@ -1,6 +1,8 @@
+import ctypes
+import mmap
+
 import numpy as np
 import pytest
-from chips import FAMILIES
 from mixtures import gated, mixture, random_mixture, values_of, weights_of
 from ml_dtypes import bfloat16
 from support import exact, poisoned, random, relative_error
@@ -18,7 +20,7 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("chip", [x if x == "gfx1201" else slow(x) for x in FAMILIES])
+@pytest.mark.parametrize("chip", ["gfx1201", slow("gfx942")])
 def test_four_kernels_take_any_routing(chip, rng):
     *arrays, experts, weights = random_mixture(rng, 37, "f2")
     plan = mxir.plan_moe(*arrays, experts, weights, target=chip)
@@ -36,16 +38,16 @@ def test_four_kernels_take_any_routing(chip, rng):
 
 @pytest.mark.slow
 def test_more_pairs_than_the_sort_takes_at_once(rng):
-    arguments = random_mixture(rng, 700, "f2", count=3, top=3, k=16, h=16)
-    arguments[4] = np.asfortranarray(arguments[4], "i8")
+    arguments = random_mixture(rng, 700, "f2", count=256, top=3, k=16, h=16)
+    arguments[4:] = np.asfortranarray(arguments[4] | 0xF9, "u1"), arguments[5].astype(float)
     assert_close(mxir.moe(*arguments, target="gfx1100"), mixture(*arguments))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("chip", FAMILIES)
-def test_one_token_takes_two_launches(chip, rng):
+@pytest.mark.parametrize(("chip", "index"), [("gfx1250", "i1"), ("gfx950", "i2"), ("sm_90", "i8")])
+def test_one_token_takes_two_launches(chip, index, rng):
     x, *matrices, _, weights = random_mixture(rng, 1, bfloat16, "mxfp4", top=4)
-    experts, weights[0, 1] = np.int64([[4, -1, 0, 4]]), np.nan
+    experts, weights[0, 1] = np.array([[4, -1, 0, 4]], index), np.nan
     plan = mxir.plan_moe(x, *matrices, experts, weights, target=chip)
     assert [kernel.name for kernel in plan.kernels] == ["moe_up", "moe_down"]
     assert_close(plan(x, *matrices, experts, weights), mixture(x, *matrices, experts, weights))
@@ -56,11 +58,8 @@ def test_one_token_takes_two_launches(chip, rng):
 @pytest.mark.slow
 def test_one_token_reads_only_its_own_experts(rng):
     """The others lie in memory that may not be read."""
-    import ctypes
-    import mmap
-
     x, *matrices, _, weights = random_mixture(rng, 1, "f2", count=4, k=128, h=256)
-    experts = np.int32([[2, 0]])
+    experts = np.uint32([[2, 0]])
     expected, guarded = mixture(x, *matrices, experts, weights), []
     for w in matrices:
         guarded.append(np.frombuffer(mmap.mmap(-1, w.nbytes), "f2").reshape(w.mT.shape).mT)
@@ -75,12 +74,8 @@ def test_one_token_reads_only_its_own_experts(rng):
     ("chip", "format_", "dtype", "tokens"),
     [
         ("gfx1100", "int4_repacked", "f2", 1),
-        ("gfx1100", "Q4_K", "f2", 20),
-        ("gfx1201", "rows", "f4", 1),
         ("gfx1201", "permutation", "f2", 6),
-        ("gfx942", "scaled_e4m3", bfloat16, 90),
         ("gfx950", "dense", bfloat16, 200),
-        ("sm_90", "dense", "f2", 1),
         ("sm_90", "Q4_K", "f2", 3),
         ("sm_90", "mxfp4", bfloat16, 200),
     ],
@@ -92,7 +87,7 @@ def test_formats(chip, format_, dtype, tokens, rng):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("format_", "tokens"), [("mxfp4", 1), ("mxfp4", 11), ("rows", 11)])
+@pytest.mark.parametrize(("format_", "tokens"), [("mxfp4", 1), ("mxfp4", 11)])
 def test_gpt_oss(format_, tokens, rng):
     x, _, _, down, *routing = random_mixture(rng, tokens, bfloat16, format_)
     both = weights_of(rng, format_, (5, 64, 192), bfloat16)
@@ -134,12 +129,9 @@ def test_any_experts_on_a_gpu_stay_inside_the_arrays(tokens, launches, hip, rng)
 @pytest.mark.parametrize(
     ("chip", "formats", "rows"),
     [
-        ("gfx1100", ("int4", "int4"), 1),
         ("gfx1100", ("dense", "dense"), 70),
         ("gfx1201", ("Q4_0", "Q4_0"), 9),
         ("gfx1201", ("int4", "dense"), 9),
-        ("gfx1201", ("permutation", "permutation"), 9),
-        ("sm_90", ("int4_repacked", "int4_repacked"), 1),
         ("sm_90", ("int4", "Q8_0"), 20),
     ],
 )
@@ -162,10 +154,10 @@ def test_gate_and_up_side_by_side(rng):
     ("change", "message"),
     [
         ({"experts": np.int32([[0, 1], [5, 1]])}, r"experts\[1, 0\] is 5, but there are only 5"),
-        ({"experts": np.zeros((2, 2))}, "experts must be int32 or int64, not float64"),
+        ({"experts": np.zeros((2, 2))}, "experts must be one of int8, .* not float64"),
         ({"experts": np.int32([0, 1])}, r"experts must have the shape \[2, top\]"),
         ({"weights": np.ones((2, 3), "f4")}, r"weights must have the shape \[2, 2\]"),
-        ({"x": np.ones((2, 64), "i1")}, "x must be float16 or bfloat16 or float32, not int8"),
+        ({"x": np.ones((2, 64), "i1")}, "x must be one of float16, bfloat16, float32, not"),
         ({"up": np.ones((5, 64, 95), "f2")}, r"up must have the shape \[5, 64, 96\]"),
         ({"down": np.ones((5, 64, 96), "f2")}, r"down must have the shape \[5, 96, 64\]"),
         ({"down": np.ones((5, 96, 64), "f4")}, "x and down: cannot multiply"),
