@@ -48,7 +48,8 @@ class Experts:
 
     @classmethod
     def from_fields(cls, fields: Json) -> Experts:
-        return cls(**fields | {"weights": Weights(**fields["weights"])})
+        values: Json = {"weights": Weights(**fields["weights"])}
+        return cls(**fields | values)
 
     def fields(self) -> Json:
         return dataclasses.asdict(self)

@@ -43,13 +43,16 @@ def mixtures_of(weights: Weights, dtype: DType) -> Iterator[Case]:
             for name, members in members_of.items()
         }
         gate, up, down = matrices["gate"], matrices.get("up"), matrices["down"]
-        top, options = config.get("num_experts_per_tok", int), _options(config, gate, down, dtype)
+        architecture = config.get("general.architecture", str, "")  # of a GGUF file
+        top_key = f"{architecture}.expert_used_count" if architecture else "num_experts_per_tok"
+        top, options = config.get(top_key, int), _options(config, gate, down, dtype)
         # Some routers give their weights in f32.
         for tokens, factor in itertools.product(_TOKENS, dict.fromkeys([dtype, np.dtype("f4")])):
             x = placeholder((tokens, gate.shape[1]), dtype)
-            routing = (placeholder((tokens, top), np.dtype(type_)) for type_ in ("i8", factor))
-            plan = functools.partial(plan_moe, x, gate, up, down, *routing, **options, device="sim")
-            yield Case(plan, f"{escaped(stem)}: {tokens} tokens")
+            experts, factors = (placeholder((tokens, top), y) for y in (np.dtype("i8"), factor))
+            arrays = x, gate, up, down, experts, factors
+            plan = functools.partial(plan_moe, *arrays, **options, device="sim")
+            yield Case(plan, f"{escaped(stem)}: experts for M={tokens}")
 
 
 def _options(config: Settings, gate: Any, down: Any, dtype: DType) -> dict[str, Any]:

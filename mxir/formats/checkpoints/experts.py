@@ -12,11 +12,12 @@ from mxir.formats.checkpoints.records import layout_of
 from mxir.formats.quantised import Quantised
 
 _PROJECTIONS = {
-    **dict.fromkeys(("gate_up_proj", "gate_proj", "w1"), "gate"),
-    **dict.fromkeys(("up_proj", "w3"), "up"),
-    **dict.fromkeys(("down_proj", "w2"), "down"),
+    **dict.fromkeys(("gate_up_proj", "gate_proj", "w1", "ffn_gate_exps"), "gate"),
+    **dict.fromkeys(("up_proj", "w3", "ffn_up_exps"), "up"),
+    **dict.fromkeys(("down_proj", "w2", "ffn_down_exps"), "down"),
 }
-_NAME = re.compile(rf"(.+\.experts)(?:\.(\d+))?\.({'|'.join(_PROJECTIONS)})(?:\.weight)?")
+# The layer, any number of one expert, and the projection.
+_NAME = re.compile(rf"(.+\.experts|blk\.\d+)(?:\.(\d+))?\.({'|'.join(_PROJECTIONS)})(?:\.weight)?")
 
 
 def expert_groups(keys: Iterable[str]) -> dict[str, list[str]]:

@@ -44,10 +44,15 @@ _GEMMA_NAMES = {
     "ffn_norm": "pre_feedforward_layernorm",
     "post_ffw_norm": "post_feedforward_layernorm",
 }
+_EXPERT_NAMES = {
+    "ffn_gate_inp": "mlp.gate",
+    **{f"ffn_{x}_exps": f"mlp.experts.{x}_proj" for x in ("gate", "up", "down")},
+}
 _ARCHITECTURES = {
     "llama": _Architecture(interleaves_heads=True),
     "qwen2": _Architecture(),
     "qwen3": _Architecture(),
+    "qwen3moe": _Architecture(_EXPERT_NAMES),
     "phi3": _Architecture({"ffn_up": "mlp.gate_up_proj"}),
     "gemma2": _Architecture(_GEMMA_NAMES, norm_offset=1, layers_at_27b=46),
     "gemma3": _Architecture(_GEMMA_NAMES, norm_offset=1, layers_at_27b=62),
@@ -105,6 +110,8 @@ class GgufModel:
         config.vocab_size = self._weights["token_embd.weight"].shape[0]
         if size := self._setting("attention.key_length"):
             config.head_dim = size
+        if size := self._setting("expert_feed_forward_length"):
+            config.moe_intermediate_size, config.norm_topk_prob = size, True
         if config.num_hidden_layers == self._architecture.layers_at_27b:
             config.query_pre_attn_scalar = config.hidden_size // config.num_attention_heads
         rope = config.rope_parameters.get("full_attention", config.rope_parameters)

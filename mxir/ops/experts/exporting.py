@@ -40,8 +40,8 @@ def experts_entries(subjects: Sequence[object], targets: Sequence[Target]) -> It
         plans = [plan] if isinstance(plan, ExpertsPlan) else [plan(target=x.name) for x in targets]
         planned += [(x, label) for x in plans]
     for name, group in by_name(planned, _details, _stem).items():
-        problems = dict.fromkeys((label or str(x._sizes), *x._sizes.items()) for x, label in group)
-        fields = [{"label": label, **dict(sizes)} for label, *sizes in problems]
+        problems = {label or str(x._sizes): x._sizes for x, label in group}
+        fields = [{"label": label, **sizes} for label, sizes in problems.items()]
         candidates = [_candidate(plan) for plan, _ in group]
         details = _details(group[0]) | {"problems": fields}
         yield Entry(name, _interface(group[0][0]), details, candidates)

@@ -13,7 +13,7 @@ from mxir.ops.experts.products import PAIRS, ProductSpec, Routing, intermediates
 from mxir.ops.gemm.launches import limits_on_k, padded, shapes_of, variable_of
 from mxir.runtime.describing import Binding, View, describe_launches
 from mxir.runtime.expressions import divided_up, substituted
-from mxir.runtime.launches import WORKSPACE, Condition, Description
+from mxir.runtime.launches import WORKSPACE, Condition, Description, KernelLaunch
 
 
 def shapes_in(specs: Sequence[Spec]) -> dict[str, list[str]]:
@@ -47,7 +47,8 @@ def description_of(
         views[name] = View(WORKSPACE, shape, strides, workspace, label=name)
         workspace = f"{workspace} + {size}" if workspace else size
 
-    launches, conditions = [], {}
+    launches: list[KernelLaunch] = []
+    conditions: dict[str, Condition] = {}
     for spec, kernel in zip(specs, kernels, strict=True):
         names = [parameter.name for parameter in kernel.signature.parameters]
         grid = None

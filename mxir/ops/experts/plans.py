@@ -254,4 +254,4 @@ class ExpertsPlan(BasePlan[Schedule]):
 
     def _execute(self, operands: Operands, *where: Any) -> running.Queued | None:
         values = operands.values
-        return values and self._run(values, *where)
+        return self._run(values, *where) if values else None

@@ -72,8 +72,9 @@ def summing_source(terms: ArrayType, weight: Element, out: ArrayType, width: int
         token, column, top = tile.workgroup_id(0), tile.workgroup_id(1) * width, weights.size(1)
 
         def add(number: tile.Value, total: tile.Value) -> tile.Value:
-            place = places[token * top + number]
-            factor = weights[token, number].astype("f32").where(place >= 0, 0)
+            place, weight = places[token * top + number], weights[token, number]
+            assert isinstance(place, tile.Value) and isinstance(weight, tile.Value)
+            factor = weight.astype("f32").where(place >= 0, 0)
             return total + factor * terms.load((place, column), (1, width))
 
         out.store(tile.loop(0, top, 1, add, tile.full((1, width), 0, "f32")), (token, column))

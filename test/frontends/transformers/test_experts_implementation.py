@@ -3,13 +3,15 @@
 import copy
 import importlib.util
 
+import gguf
 import numpy as np
 import pytest
-from checkpoints import SAMPLES, named, save
+from checkpoints import SAMPLES, named, save, save_gguf
 from exports import export
 from support import needs, relative_error
 
 import mxir
+from mxir.frontends.model_experts import mixtures_of
 
 pytestmark = [pytest.mark.slow, needs(importlib.util.find_spec("transformers"), "transformers")]
 SIZES = {
@@ -65,12 +67,17 @@ def launched(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["gpt_oss", "qwen3_moe"])
-def test_dense_experts(kind, launched):
+def test_dense_experts(kind, launched, tmp_path):
     model = copy.deepcopy(reference := dense_model(kind))
     assert mxir.transformers.replace_experts(model, target="gfx1201") == 1
     assert_agrees(model, reference)
     assert launched == ["moe_sort", "moe_up", "moe_down", "moe_sum"]
-    assert all(map(torch.equal, model.state_dict().values(), reference.state_dict().values()))
+    model.save_pretrained(tmp_path)
+    loaded = type(model).from_pretrained(tmp_path, experts_implementation="mxir")
+    assert all(map(torch.equal, loaded.state_dict().values(), reference.state_dict().values()))
+    if kind == "qwen3_moe":
+        assert_agrees(loaded, reference)
+        assert len(launched) == 8
 
 
 def test_gpt_oss_s_blocks_are_used_as_they_are_stored(tmp_path, launched):
@@ -136,6 +143,27 @@ def test_experts_that_are_stored_one_by_one(kind, format_, stem, projections, tm
     others = {x: y for x, y in tensors.items() if f"experts.2.{projections[1]}" not in x}
     with pytest.raises(mxir.Error, match="is quantised, but that of expert 2 is not"):
         mxir.transformers.from_pretrained(save(tmp_path, others, quantisation, **config))
+
+
+def test_a_gguf_file_of_qwen3_moe(tmp_path):
+    reference, q8_0 = dense_model("qwen3_moe", norm_topk_prob=True), gguf.GGMLQuantizationType.Q8_0
+    names, module = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3MOE, 1), experts_of(reference)
+    dense = {x: y.numpy() for x, y in reference.named_parameters() if "experts" not in x}
+    tensors = {names.get_name(name, [".weight"]): x for name, x in dense.items()}
+    matrices = *module.gate_up_proj.chunk(2, 1), module.down_proj
+    for name, weight in zip(("gate", "up", "down"), matrices, strict=True):
+        blocks = gguf.quantize(weight.numpy(), q8_0)
+        tensors[f"blk.0.ffn_{name}_exps.weight"] = blocks, "Q8_0"
+        weight.copy_(torch.from_numpy(gguf.dequantize(blocks, q8_0)))
+    sizes = {"block_count": 1, "embedding_length": 64, "expert_feed_forward_length": 96}
+    sizes |= {"attention.head_count": 4, "attention.head_count_kv": 2, "attention.key_length": 16}
+    sizes |= {"expert_count": 5, "expert_used_count": 2, "rope.freq_base": 1e4}
+    metadata = named("qwen3moe", sizes | {"attention.layer_norm_rms_epsilon": 1e-6})
+    metadata |= {f"tokenizer.ggml.{name}_token_id": 1 for name in ("bos", "eos", "padding")}
+    path = save_gguf(tmp_path / "a.gguf", tensors, "qwen3moe", metadata)
+    assert_agrees(mxir.transformers.from_pretrained(path, dtype=torch.float32), reference)
+    labels = [case.label for case in mixtures_of(mxir.read_weights(path), np.dtype("f4"))]
+    assert labels[:2] == ["blk.0: experts for M=1", "blk.0: experts for M=4"]
 
 
 def test_quantising_the_experts_of_a_model():
