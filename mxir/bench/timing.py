@@ -43,11 +43,15 @@ def measure(contender: Contender, problems: Sequence[Any], setting: Setting) -> 
         rounds = math.ceil(_LEAST_BYTES / copies / max(size, problem.flops / _FLOPS_OF_A_BYTE))
         calls = copies * min(rounds, MOST_CALLS // copies)
         may_be_cached = copies * size < BYTES_OF_COPIES
-        measurements.append(_measured(trial_of(problem), calls, may_be_cached, setting))
+        trial, is_peer = trial_of(problem), contender.name != "mxir"
+        measurements.append(_measured(trial, calls, may_be_cached, is_peer, setting))
     return measurements
 
 
-def _measured(trial: Trial, calls: int, may_be_cached: bool, setting: Setting) -> Measurement:
+def _measured(
+    trial: Trial, calls: int, may_be_cached: bool, is_peer: bool, setting: Setting
+) -> Measurement:
+    """Only mxir promises the same bits in every call."""
     trial.call(0)
     first = trial.results[0]()
     error, is_right = trial.check(first)
@@ -55,7 +59,8 @@ def _measured(trial: Trial, calls: int, may_be_cached: bool, setting: Setting) -
         return Measurement(error=error, failure="differs from the reference")
     with trial.capture(lambda: [trial.call(number) for number in range(calls)]) as replay:
         seconds = setting.gpu.time(replay, REPLAYS, setting.stream)
-    if not all(_same_bits(download(), first) for download in trial.results[:calls]):
+    results = (download() for download in trial.results[:calls])
+    if not all(_same_bits(x, first) or (is_peer and trial.check(x).is_right) for x in results):
         return Measurement(error=error, failure="gives other bits when it is repeated")
     if not (median := statistics.median(seconds)) > 0:
         return Measurement(error=error, failure="the GPU's events give it no time")
