@@ -38,6 +38,7 @@ SCHEDULE = "mx.schedule"
 PREFETCH = "mx.prefetch"
 LDS_BUFFERS = "mx.lds_buffers"
 PING_PONG = "mx.ping_pong"
+RARE = "mx.rare"  # on a select whose condition seldom holds
 PARTIAL = "mx.partial"  # on a lowered barrier that only some waves reach
 WAVES = "mx.waves"
 NAME = "mx.name"

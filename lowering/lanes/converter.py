@@ -18,7 +18,8 @@ from mxir.dialects.lane_ops import MATRIX_OPS, verify_matrix_op
 from mxir.dialects.layouts.layout import Layout, is_power_of_two, log2
 from mxir.dialects.support.bindings import at, blocks, children, walk
 from mxir.lowering.lanes.emitter import emitter
-from mxir.lowering.lanes.fences import barriers_that_order_memory
+from mxir.lowering.lanes.fences import barriers_that_order_memory, invariant_loads
+from mxir.lowering.lanes.rare import rare_branches
 from mxir.lowering.lanes.registers import Registers, lane_type, pack, packed_type, unpack
 
 # A rule gets the converter, the op and its lowered operands, and gives what its result becomes.
@@ -77,11 +78,13 @@ class Converter:
     lds_bytes: dict[str, int] = field(default_factory=dict)  # by the name of the global
     written: set[int] = field(default_factory=set)  # the numbers of arguments
     memory_barriers: set[ir.Operation] = field(default_factory=set)  # they order arrays too
+    invariant_loads: set[ir.Operation] = field(default_factory=set)
     divergent: set[ir.Operation] = field(default_factory=set)
     observations: Counter[str] = field(default_factory=Counter)  # prints and assertions
     matrix_instructions: int = 0
     bank_conflicts: int = 0  # the cycles that they add to one iteration of each loop
     loop_depth: int = 0
+    reduces_within_lanes: bool = False  # each lane keeps its own part of a reduction
     late_thread: Expr | None = None  # the lane's number, for the code after a loop
     unread: list[ir.Value] = field(default_factory=list)  # tiles whose reads from LDS may be due
     # Tiles on their way from memory, and whether a dot has come since their load.
@@ -94,17 +97,25 @@ class Converter:
     def convert_block(self, block: ir.Block) -> None:
         if block.owner.operation.name == "func.func":
             self.memory_barriers = barriers_that_order_memory(block.owner.operation)
+            self.invariant_loads = invariant_loads(block.owner.operation)
+        branches = rare_branches(block)
         for op in children(block):
             with at(op):
                 self._finish_reads(op)
                 self._keep_loads_hidden(op)
-                rule = _RULES.get(op.name) or (ops.is_elementwise(op) and _RULES[ELEMENTWISE])
-                if not rule:
-                    self._copy(op)
-                    continue
-                result = rule(self, op, *(self.lowered[operand] for operand in op.operands))
-                results = result if isinstance(result, list) else [result]
-                self.lowered.update(zip(op.results, results, strict=False))
+                if op not in branches:
+                    self.convert_op(op)
+                elif op == branches[op].body[-1]:
+                    branches[op].convert(self)
+
+    def convert_op(self, op: ir.Operation) -> None:
+        rule = _RULES.get(op.name) or (ops.is_elementwise(op) and _RULES[ELEMENTWISE])
+        if not rule:
+            self._copy(op)
+            return
+        result = rule(self, op, *(self.lowered[operand] for operand in op.operands))
+        results = result if isinstance(result, list) else [result]
+        self.lowered.update(zip(op.results, results, strict=False))
 
     def _finish_reads(self, op: ir.Operation) -> None:
         """A dot makes its operands' reads from LDS as it needs them, so that few registers wait

@@ -6,7 +6,9 @@ swizzle, to the piece of the array that belongs in it.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 
 from mlir import ir
 
@@ -15,7 +17,7 @@ from mxir.dialects.attributes import attribute_of
 from mxir.dialects.elements import I32
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
-from mxir.dialects.layouts.layout import log2
+from mxir.dialects.layouts.layout import Coordinate, log2
 from mxir.dialects.types import ACCESS_BITS
 from mxir.lowering.lanes.arrays import Array, all_of
 from mxir.lowering.lanes.converter import Converter, lowers
@@ -63,14 +65,26 @@ def _copy(
         is_of_group = known_divisor(op.operands[axis - 2]) == 1
         return type_.shape[axis] << is_of_group > _MOST_MASKED_ROWS
 
+    def stepped(offset: Coordinate) -> Place:
+        """A lane keeps one offset for all its pieces, and the rest lies in uniform registers."""
+        bits = [functools.reduce(operator.or_, (basis[x] for basis in bases)) for x in (0, 1)]
+        own = [lane[x] ^ offset[x] & bits[x] for x in (0, 1)]
+        steps = [Expr.of(I32, offset[x] & ~bits[x]) for x in (0, 1)]
+        are_inside = (own[x] < source.sizes[x] - source.origin[x] - steps[x] for x in source.masked)
+        distance, common = (array.bytes_of(source.elements_to(x)) for x in (own, steps))
+        return Place(distance, all_of(are_inside), common=common)
+
     def place(position: int) -> Place:
         at = list(map(Expr.__xor__, lane, type_.coordinate(position)))
         if isinstance(first, Registers):
             row = Expr(first.scalar(first.layout.register_at[type_.coordinate(position)[0], 0]))
-            mask: Expr | None = row.below(source.sizes[0])
+            is_inside = row.below(source.sizes[0])
+            mask: Expr | None = is_inside
             if target.buffer_flags is None and ops.edges_of(op)[0] == "any":
-                row, mask = row.where(mask, 0), None  # a mask would keep each row's number alive
+                row, mask = row.where(is_inside, 0), None  # a mask would keep each row alive
             return Place(array.bytes_of(source.elements_to([row, at[1]])), mask)
+        if target.buffer_flags is None and "any" not in edges:
+            return stepped(type_.coordinate(position))
         room = source.room_at_any_edges(at)
         masks = {x: at[x] < source.sizes[x] - source.origin[x] for x in source.masked}
         for axis in [x for x in masks if target.buffer_flags is None and is_large(x)]:

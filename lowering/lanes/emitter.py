@@ -78,6 +78,8 @@ class Emitter(Protocol):
 
     def from_lane(self, dword: ir.Value, lane: Expr) -> ir.Value: ...
 
+    def in_any_lane(self, flag: Expr, target: Target) -> Expr: ...
+
     def multiply(
         self,
         instruction: Instruction,

@@ -26,6 +26,7 @@ from mxir.lowering.lanes.registers import (
     bits_of,
     dwords_of,
     from_scalars,
+    shuffle,
     words,
 )
 
@@ -214,14 +215,16 @@ def _reduce_within_wave(
     vectors = []
     for group in layout.groups(layout.registers[:_VECTOR_BASES]):
         first = [held.register_at[layout.register_offsets[register]] for register in group]
-        terms = [Expr(values.take([r | x for r in first])) for x in along]
-        # In one long chain, each instruction would wait for the last, and none could be paired.
-        chains = 2 if len(terms) >= _LONG_CHAIN and len(first) == 1 else 1
-        total = functools.reduce(
-            combine, (functools.reduce(combine, terms[x::chains]) for x in range(chains))
-        )
+        # In one long chain, each instruction would wait for the last. Two chains side by side can
+        # be packed or issued in pairs.
+        chains = 2 if len(along) >= _LONG_CHAIN and len(first) == 1 else 1
+        runs = (along[start : start + chains] for start in range(0, len(along), chains))
+        terms = (Expr(values.take([r | x for r in first for x in run])) for run in runs)
+        total = functools.reduce(combine, terms)
+        if chains > 1:
+            total = combine(*(Expr(shuffle(total.value, total.value, [x])) for x in range(chains)))
         for bit, basis in enumerate(held.lanes):
-            if basis[axis]:
+            if basis[axis] and not converter.reduces_within_lanes:
                 total = combine(total, Expr(_from_lane(total.value, converter.thread() ^ 1 << bit)))
         vectors.append((group, total.value))
     return Registers(layout, vectors)

@@ -1,4 +1,4 @@
-"""Which barriers must also order accesses to arrays.
+"""Which barriers must also order accesses to arrays, and which loads no store can affect.
 
     store(tile, y)                      for k:
     barrier        # orders memory        tile = load(a)
@@ -16,7 +16,7 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of
-from mxir.dialects.support.bindings import walk
+from mxir.dialects.support.bindings import body, children, walk
 
 _LOADS = (*ops.LOADS, "mx.lds_copy")
 
@@ -60,3 +60,17 @@ def barriers_that_order_memory(function: ir.Operation) -> set[ir.Operation]:
 
     barriers = ((place, op) for place, op in enumerate(events) if op.name == "mx.barrier")
     return {op for place, op in barriers if orders_memory(place, op)}
+
+
+def invariant_loads(function: ir.Operation) -> set[ir.Operation]:
+    """The loads of scalars in loops that end before the function's first store.
+
+    Unless LLVM is told, it makes vector loads of them, and waiting for those ends any prefetch.
+    """
+    found: set[ir.Operation] = set()
+    for op in children(body(function)):
+        if op.name in ops.WRITES_MEMORY or walk(op, *ops.WRITES_MEMORY):
+            break
+        if op.name in ("scf.for", "scf.while"):
+            found.update(walk(op, "memref.load"))
+    return found

@@ -118,6 +118,11 @@ def from_lane(dword: ir.Value, lane: Expr) -> ir.Value:
     return emit("nvvm.shfl.sync", operands, dword.type, kind=_nvvm("<shfl_kind idx>"))
 
 
+def in_any_lane(flag: Expr, target: Target) -> Expr:
+    operands = [Expr.of(I32, -1).value, flag.value]
+    return Expr(emit("nvvm.vote.sync", operands, flag.type, kind=_nvvm("<vote_sync_kind any>")))
+
+
 def multiply(
     instruction: Instruction, a: Operand, b: Operand, accumulator: ir.Value, half: int | None
 ) -> ir.Value:
@@ -177,11 +182,12 @@ def copy(
         is_read = all_of([Expr.of("i1", 1), source.is_live, place.mask])
         assert is_read is not None
         destination = advance(start, offset(number * converter.threads))
+        row = corner if place.common is None else source.address(corner, place.common)
         create(
             "llvm.inline_asm",
             [
                 destination,
-                source.address(corner, place.annotated(place.distance)),
+                source.address(row, place.annotated(place.distance)),
                 (is_read ^ 1).value,
             ],
             asm_string="cp.async.cg.shared.global [$0], [$1], 16, $2;",

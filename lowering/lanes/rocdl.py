@@ -124,6 +124,10 @@ def from_lane(dword: ir.Value, lane: Expr) -> ir.Value:
     return emit("rocdl.ds_bpermute", [(lane * 4).value, dword], dword.type)
 
 
+def in_any_lane(flag: Expr, target: Target) -> Expr:
+    return Expr(emit("rocdl.ballot", [flag.value], to_type(f"i{target.wave_size}"))) != 0
+
+
 def multiply(
     instruction: Instruction, a: Operand, b: Operand, accumulator: ir.Value, half: int | None
 ) -> ir.Value:

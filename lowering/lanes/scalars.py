@@ -39,7 +39,8 @@ def _load(converter: Converter, op: ir.Operation, source: object, *indices: ir.V
     type_, size = lane_type(array.type.element), array.type.element.bits // 8
 
     def load() -> list[ir.Value]:
-        return [llvm.load(type_, array.address_of(at), alignment=size)]
+        is_invariant = op in converter.invariant_loads
+        return [llvm.load(type_, array.address_of(at), alignment=size, invariant=is_invariant)]
 
     return ops.when(is_there, load, [constant(type_, 0)])[0]
 

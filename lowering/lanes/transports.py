@@ -28,6 +28,7 @@ from mxir.lowering.lanes.emitter import optional_ops
 from mxir.lowering.lanes.registers import bits_of
 
 _PAST_ANY_BUFFER = 0x8000_0000
+_MOST_PREDICATED_LOADS = 4  # where one branch could serve them all
 
 
 class Place(NamedTuple):
@@ -35,6 +36,7 @@ class Place(NamedTuple):
     mask: Expr | None
     wanted_bytes: Expr | None = None  # of a load, if it may take more than matters
     beyond: int = 0  # further bytes; inside the array whatever the mask says, unless predicated
+    common: Expr | None = None  # further bytes of a copy, which are the same for all lanes
 
     def wanted_if(self, condition: Expr | None) -> Place:
         if condition is None:
@@ -252,8 +254,11 @@ class Pointers(Transport):
                 condition, lambda: [llvm.load(type_, address, alignment=alignment)], [skipped]
             )[0]
 
-        # A select would wait for its load. A chip that predicates turns these branches into none.
-        if self.is_predicated or (self.target.predicates_loads and self.gives_zeros):
+        # A select would wait for its load, and one branch around all would wait for earlier loads.
+        # A chip that predicates turns a branch around a single load into none.
+        is_small = self.is_live is not None and len(wanted) <= _MOST_PREDICATED_LOADS
+        pays = self.target.predicates_loads and (self.gives_zeros or is_small)
+        if self.is_predicated or pays:
             return list(map(load_if_wanted, wanted))
         if self.is_live is None:
             return load_all()

@@ -7,8 +7,10 @@ from dataclasses import replace
 from mlir import ir
 
 from mxir.dialects.expr import Expr
+from mxir.dialects.support.bindings import producer
 from mxir.lowering.lanes.arrays import Array
 from mxir.lowering.lanes.converter import Converter, lowers
+from mxir.lowering.lanes.emitter import emitter
 from mxir.lowering.transforms.views import permutation_of, slices_of, viewed_type
 
 
@@ -39,7 +41,12 @@ def _subview(converter: Converter, op: ir.Operation, array: Array, *_: ir.Value)
             guards.append(start.below(size))
             continue
         room = (size - start - 1).apply("arith.divui", part.step) + 1
-        sizes.append(lowered(part.size).maximum(0).minimum(room.where(start.below(size), 0)))
+        clipped = lowered(part.size).maximum(0).minimum(room.where(start.below(size), 0))
+        is_clamp = producer(size.value, "arith.constant") and not isinstance(part.size, int)
+        if is_clamp and converter.target.buffer_flags is not None and not converter.divergent:
+            # LLVM clamps between constants in a vector register, which no descriptor can take.
+            clipped = Expr(emitter().uniform(clipped.value))
+        sizes.append(clipped)
         strides.append(stride * part.step)
     return replace(
         array,

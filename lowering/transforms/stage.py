@@ -84,13 +84,27 @@ def _is_part(conversion: ir.Operation) -> bool:
 
 def _is_read_at_once(conversion: ir.Operation, target: Target) -> bool:
     """Rather than slice by slice, as dots need it. An operand that a loop never changes stays in
-    registers, if it leaves most of them free."""
+    registers, if it leaves enough of them free."""
     readers, tile = users(conversion.result), tile_type(conversion.result.type)
     if _is_part(conversion) or any(reader.name != "mx.dot" for reader in readers):
         return True
-    vgprs = tile.layout.register_count * tile.element.bits // 32
     is_reused = any(loop_depth(reader) > loop_depth(conversion) for reader in readers)
-    return is_reused and vgprs <= min(target.max_vgprs, target.vgprs_per_simd // 2) // 4
+    budget, vgprs = min(target.max_vgprs, target.vgprs_per_simd // 2), _vgprs(tile)
+    if not is_reused or vgprs > budget // 4:
+        return False
+    return vgprs + _vgprs_kept_by(readers[0].block, target) <= budget * 3 // 4
+
+
+def _vgprs_kept_by(loop_body: ir.Block, target: Target) -> int:
+    """Its accumulators, of which those in one chain of dots are the same, and its prefetch."""
+    dots = (x for x in children(loop_body) if x.name == "mx.dot")
+    kept = [x for x in dots if not producer(x.operands[2], "mx.dot")]
+    kept += [x for x in children(loop_body) if x.name == "mx.load" and not target.copies_to_lds]
+    return sum(_vgprs(tile_type(x.result.type)) for x in kept)
+
+
+def _vgprs(tile: TileType) -> int:
+    return tile.layout.register_count * tile.element.bits // 32
 
 
 def _row_axis(read: TileType) -> int:

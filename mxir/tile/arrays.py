@@ -157,7 +157,7 @@ class Array:
         return list(map(ops.index, keys))
 
     @located
-    def __getitem__(self, key: Key) -> Array | Value:
+    def __getitem__(self, key: Key) -> Any:
         """A view, clipped to this array; or with an index for each axis, that element."""
         keys = self._keys(key)
         if not any(isinstance(x, slice) for x in keys):

@@ -30,7 +30,9 @@ class Source:
     mlir: str
 
 
-def kernel(**parameters: ArrayType | Quantised | str) -> Callable[[Callable[..., None]], Source]:
+def kernel(
+    **parameters: ArrayType | Element | Quantised | str,
+) -> Callable[[Callable[..., None]], Source]:
     """Name a type for each parameter: `array(...)`, `matrix(...)`, an element's, or "index".
 
     A quantised tensor stands for any like it. A function with `**others` gets the rest there, and

@@ -18,7 +18,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, emit, scalar_type
 from mxir.dialects.layouts.encodings import Distributed
 from mxir.dialects.layouts.layout import is_power_of_two, log2
-from mxir.dialects.support.bindings import children, mlir_context, walk
+from mxir.dialects.support.bindings import children, mlir_context, owner, walk
 from mxir.dialects.types import MAX_SIZE, TileType, shape_text
 from mxir.tile.locations import located
 from mxir.tile.ownership import Owned
@@ -143,11 +143,17 @@ class Value(Expr):
         return [operand(x).value for x in (self, *others)]
 
     @located
-    def where(self, condition: Expr, otherwise: Expr | float) -> Value:
-        """This value where `condition` holds, else `otherwise`."""
+    def where(self, condition: Expr, otherwise: Expr | float, *, rarely: bool = False) -> Value:
+        """This value where `condition` holds, else `otherwise`.
+
+        With `rarely`, a wave that chooses no element of this tile skips computing it.
+        """
         _require_one_element(self, otherwise)
         chosen, other, mask = map(Value, self.operands(otherwise, flag(condition)))
-        return Expr.where(chosen, mask, other)
+        result = Expr.where(chosen, mask, other)
+        if rarely:
+            owner(result.value).attributes[ops.RARE] = ir.UnitAttr.get()
+        return result
 
     @located
     def astype(self, element: str) -> Value:

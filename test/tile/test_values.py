@@ -1,11 +1,12 @@
 """What the builder offers on values, and what it says about mistakes."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 from support import poisoned, random
-from tile_runs import compiled, launched, on_every_family, rows_of
+from tile_runs import compiled, launched, on_each_transport, on_every_family, rows_of
 
 import mxir
 from mxir import tile
@@ -235,3 +236,33 @@ def test_a_mistake_is_named_at_its_line(mistake, message):
     place = rf"test_values.py:{mistake.__code__.co_firstlineno}:1: error: "
     with pytest.raises(mxir.IRError, match=f"{place}.*{message}"):
         tile.kernel(x=tile.matrix("f32"))(mistake)
+
+
+@on_each_transport
+@pytest.mark.parametrize("axis", [1, pytest.param(0, marks=pytest.mark.slow)])
+def test_rare_selects_give_what_plain_ones_do(rng, chip, axis):
+    """A row lies in one wave, and a column in all four."""
+
+    def results(x, y, where, reduce):
+        high, low, total = (reduce(x, kind) for kind in ("max", "min", "add"))
+        first = where(x * 3, x > 7, x)
+        yield where(first + y, x > 7, y)
+        yield where(high, high == 9, 0)
+        yield where(total, total > 12, 1)
+        yield where(low, (low < -7) & (reduce(y, "max") > 7), 2)
+        yield where(x, reduce(-x, "min") < y - 8, 3)
+
+    def function(x, y, z):
+        tiles = (array.load((0, 0), (32, 32), rows_of(chip)) for array in (x, y))
+        operations = partial(tile.Value.where, rarely=True), lambda x, kind: x.reduce(axis, kind)
+        for number, result in enumerate(results(*tiles, *operations)):
+            z.store(result + tile.full((32, 32), 0, "i32"), (number, 0, 0))
+
+    def reduce(x, kind):
+        return getattr(x, {"add": "sum"}.get(kind, kind))(axis, keepdims=True)
+
+    (x, y), z = rng.integers(-1, 2, (2, 32, 32), "i4"), poisoned((5, 32, 32), "i4")
+    x[3, 29], x[12, 5], x[20, 1], y[20, 30], y[7, 1], x[27, ::2] = 9, 8, -9, 8, 9, 2
+    launched(function, chip, x, y, z)
+    expected = results(x, y, lambda x, flag, y: np.where(flag, x, y), reduce)
+    np.testing.assert_array_equal(z, np.broadcast_arrays(*expected))

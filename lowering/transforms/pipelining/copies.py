@@ -20,10 +20,11 @@ from mlir import ir
 
 from mxir.dialects import ops
 from mxir.dialects.attributes import attribute_of, is_tensor, lds_type, tile_type
+from mxir.dialects.expr import Expr
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import Blocked, wave_count
 from mxir.dialects.remarks import remark
-from mxir.dialects.support.bindings import at, children, erase, producer, users, walk
+from mxir.dialects.support.bindings import at, children, erase, producer, replace, users, walk
 from mxir.dialects.types import ACCESS_BITS, ArrayType, LdsType
 from mxir.lowering.transforms.divisibility import known_divisor
 from mxir.lowering.transforms.pipelining.analysis import (
@@ -36,7 +37,7 @@ from mxir.lowering.transforms.views import viewed_type
 
 
 class _Transfer(NamedTuple):
-    """A load whose tile goes only to a later slot of a ring, and fills it."""
+    """A load whose tile goes only to a slot of a ring, and fills it."""
 
     load: ir.Operation
     slot: ir.Operation
@@ -48,7 +49,7 @@ class _Transfer(NamedTuple):
             return None
         tile, buffer = store.operands
         load, slot = producer(tile, "mx.load", "mx.gather"), producer(buffer, "mx.lds_slot")
-        if not load or not slot or load.block != store.block or not attribute_of(slot, "ahead"):
+        if not load or not slot or load.block != store.block:
             return None
         is_whole = tile_type(tile.type).shape == lds_type(buffer.type).shape
         return (
@@ -69,7 +70,7 @@ class _Transfer(NamedTuple):
 
     @property
     def ahead(self) -> int:
-        return attribute_of(self.slot, "ahead")
+        return attribute_of(self.slot, "ahead", 0)
 
     @property
     def waves(self) -> int:
@@ -107,6 +108,8 @@ def copy_to_lds(function: ir.Operation, target: Target) -> None:
     if not target.copies_to_lds:
         return
     may_diverge, stored = ops.may_diverge(function), arrays_stored_in(function)
+    for store in walk(function, "mx.lds_store"):
+        _fold_transposition(store)
     for loop in walk(function, "scf.for"):
         analysis = LoopAnalysis(loop)
         rings = filter(None, map(analysis.ring, analysis.buffers))
@@ -132,6 +135,25 @@ def copy_to_lds(function: ir.Operation, target: Target) -> None:
                 _start_copies(analysis, possible, target)
 
 
+def _fold_transposition(store: ir.Operation) -> None:
+    """A tile that is transposed on its way to a ring is one of the transposed array."""
+    turn = producer(store.operands[0], "mx.transpose")
+    load = turn and producer(turn.operands[0], "mx.load")
+    if not turn or not load or not producer(store.operands[1], "mx.lds_slot"):
+        return
+    array, *batch, row, column = load.operands
+    is_field = producer([load, *ops.guards_of(load)][-1].operands[0], "mx.field")
+    if users(load.result) != [turn] or ops.masks_of(load) or is_field:
+        return
+    *edges, down, across = ops.edges_of(load)
+    tile, axes = tile_type(turn.result.type), [*range(len(batch)), len(batch) + 1, len(batch)]
+    with ir.InsertionPoint(load), at(load):
+        view, origin = ops.transposed_view(array, axes), [*map(Expr, (*batch, column, row))]
+        turned = ops.load(view, origin, tile.shape, tile.encoding, [*edges, across, down])
+    replace(turn, [turned])
+    erase(load)
+
+
 def _transfers(candidates: Sequence[ir.Operation]) -> list[_Transfer]:
     """The transfers whose store is among these ops of one block, in the order of their loads."""
     found = {x.load: x for x in map(_Transfer.ending_in, candidates) if x}
@@ -140,9 +162,7 @@ def _transfers(candidates: Sequence[ir.Operation]) -> list[_Transfer]:
 
 def _start_copies(analysis: LoopAnalysis, transfers: list[_Transfer], target: Target) -> None:
     loop, lead = analysis.loop, min(transfer.ahead for transfer in transfers)
-    last_read = next(
-        (x for x in reversed(children(analysis.body)) if x.name == "mx.lds_load"), None
-    )
+    last_read = _last_read(analysis.body)
     with ir.InsertionPoint.at_block_begin(analysis.body):
         ops.lds_wait(pending=min((lead - 1) * len(transfers), ops.MAX_PENDING))
     with ir.InsertionPoint.after(loop):
@@ -155,6 +175,22 @@ def _start_copies(analysis: LoopAnalysis, transfers: list[_Transfer], target: Ta
             transfer.copy_after(last_read, target)
         else:
             transfer.copy_after(transfer.load, target)
+
+
+def _last_read(block: ir.Block) -> ir.Operation | None:
+    """Of LDS. Where dots are chained, as in attention, it is the last that the first ones need."""
+    last, before_chain = None, None
+    from_dots: set[ir.Value] = set()
+    for op in children(block):
+        if op.name in ops.DOTS and from_dots.intersection(op.operands[:2]):
+            return before_chain
+        if op.name == "mx.lds_load":
+            last = op
+        elif op.name in ops.DOTS:
+            before_chain = last
+        if op.name in ops.DOTS or from_dots.intersection(op.operands):
+            from_dots.update(op.results)
+    return last
 
 
 def _in_prologue(
@@ -176,8 +212,13 @@ def _in_prologue(
         for x in _transfers(before)
         if (x.ring, x.stage) in stages.items() and x.load in before and not x.obstacle(target)
     ]
-    if [x.ahead for x in first] != [ahead for ahead in range(1, lead) for _ in transfers]:
+    # A first iteration that checks more than the others keeps its load.
+    edges = {x.ring: ops.edges_of(x.load) for x in transfers}
+    own = [*takewhile(lambda x: not x.ahead and ops.edges_of(x.load) == edges[x.ring], first)]
+    later = [x for x in first if x.ahead]
+    if [x.ahead for x in later] != [ahead for ahead in range(1, lead) for _ in transfers]:
         return []
+    first = own + later
     # Any other store to those rings must keep to the first iteration's slot.
     stores = {op for op in before if op.name == "mx.lds_store"} - {x.store for x in first}
     places = map(ops.place_of, stores)
@@ -217,15 +258,15 @@ def obstacle_to_copy(
         if is_tensor(origin[1].type) or axis != -1 or not array.is_compact:
             return "gathers only whole rows, of a compact array into the rows of its buffer"
         origin, edges = origin[:2], ("any", edges[1])  # a row that is outside gives zeros anyway
-    if len(buffer.shape) != 2 or bits == 6 or "zero" in edges or "none" not in edges:
-        return 'needs a buffer of rank 2 without 6-bit elements, a "none" edge and no "zero" edge'
+    if len(buffer.shape) != 2 or bits == 6 or ("any" in edges and "none" not in edges):
+        return 'needs a buffer of rank 2 without 6-bit elements, and "none" beside an "any" edge'
     is_compact = array.has_compact_tiles(buffer.shape)
     if not is_compact or array.strides[axis] != 1 or 0 in array.strides[-2:]:
         return "needs a compact array that is contiguous along the rows of its buffer"
     if array.promises.align < ACCESS_BITS // 8 or known_divisor(origin[axis]) % piece:
         return "needs its array and its origin to be aligned to 16 bytes"
-    is_cut = edges[axis] == "any" and array.promises.multiple % piece
-    if is_cut and target.buffer_flags is None:
+    is_cut = edges[axis] != "none" and array.promises.multiple % piece
+    if is_cut and (edges[axis] == "zero" or target.buffer_flags is None):
         return "needs rows that are whole pieces of 16 bytes"
     # Through a descriptor, the lanes of a wave fill LDS without gaps.
     if shared.padding and target.buffer_flags is not None:

@@ -73,9 +73,10 @@ _GFX1250_OPS = (
     "wmma.scale.f32.16x16x128.f8f6f4",
     "global.load.tr.b(64|128)",
     "ds.load.tr16.b128",
+    "ballot",
 )
 _SM_90_OPS = (
-    r"nvvm\.(barrier0|shfl.sync|prmt|mma.sync|ldmatrix|convert.f8x2.to.f16x2)",
+    r"nvvm\.(barrier0|shfl.sync|vote.sync|prmt|mma.sync|ldmatrix|convert.f8x2.to.f16x2)",
     r"nvvm\.cp.async.(shared.global|commit.group|wait.group)",
     r"nvvm\.read.ptx.sreg.(tid|ctaid).[xyz]",
     "llvm.inline_asm",

@@ -395,6 +395,11 @@ class _Rewriter:
         if name == "prmt":
             require_form(op, mode="<default>")
             return [call("mxsim_prmt", operands)]
+        if name == "vote.sync":
+            require_form(op, kind="any")
+            if constant_in(operands[0]) != -1:
+                raise Error("is known to the simulator only over all lanes")
+            return self._wait(op, "vote", operands[1:])
         require_form(op, kind="idx")
         is_plain = [constant_in(x) for x in operands[::3]] == [-1, 31]
         if not is_plain or "return_value_and_is_valid" in op.attributes:

@@ -153,6 +153,19 @@ def test_shuffles_and_byte_permutes():
     assert np.array_equal(run(kernel, x).view("u4")[:32], wanted)
 
 
+@pytest.mark.parametrize("voter", [None, 0, 19])
+def test_votes(voter):
+    x = np.zeros((32, 4), "u4")
+    x[:, 0] = 85 * (np.arange(32) == voter)
+    kernel = lanes("""%all = arith.constant -1 : i32
+        %v = llvm.load %from : !llvm.ptr<1> -> i32
+        %flag = arith.cmpi eq, %v, %c85 : i32
+        %any = nvvm.vote.sync any %all, %flag -> i1
+        %r = arith.extui %any : i1 to i32
+        llvm.store %r, %mine : i32, !llvm.ptr<1>""")
+    assert run(kernel, x).view("u4")[:32].tolist() == [voter is not None] * 32
+
+
 def test_lop3():
     table = (0xF0 & ~0xCC | 0xCC & ~0xAA) & 255  # the function, on the manual's three constants
     kernel = lanes(f"""%v = llvm.load %from : !llvm.ptr<1> -> i32

@@ -26,6 +26,34 @@ func.func @a_reduced_tile_becomes_a_uniform_scalar(%x: tensor<1x8xf32, #rows>) -
   return %scalar : f32
 }
 
+// CHECK-LABEL: func @a_rare_select_takes_its_ops_into_a_branch
+// CHECK-NOT: arith.mulf
+// CHECK: scf.if
+// CHECK: arith.mulf
+// CHECK: arith.select
+// CHECK: else
+func.func @a_rare_select_takes_its_ops_into_a_branch(%x: !tile, %y: !tile) -> !tile {
+  %has_grown = arith.cmpf ogt, %y, %x : !tile
+  %product = arith.mulf %x, %y : !tile
+  %z = arith.select %has_grown, %product, %x {mx.rare} : tensor<8x8xi1, #rows>, !tile
+  return %z : !tile
+}
+
+// CHECK-LABEL: func @lanes_exchange_a_rare_maximum_only_in_the_branch
+// CHECK-NOT: rocdl.ds_bpermute
+// CHECK: rocdl.ballot
+// CHECK-NOT: rocdl.ds_bpermute
+// CHECK: scf.if
+// CHECK: rocdl.ds_bpermute
+// CHECK: else
+!column = tensor<8x1xf32, #rows>
+func.func @lanes_exchange_a_rare_maximum_only_in_the_branch(%x: !tile, %old: !column) -> !column {
+  %peak = "mx.reduce"(%x) {axis = 1, kind = "maxnum"} : (!tile) -> !column
+  %has_grown = arith.cmpf ogt, %peak, %old : !column
+  %new = arith.select %has_grown, %peak, %old {mx.rare} : tensor<8x1xi1, #rows>, !column
+  return %new : !column
+}
+
 // CHECK-LABEL: func @afn_allows_the_bare_instruction
 // CHECK-COUNT-2: llvm.call_intrinsic "llvm.amdgcn.exp2"
 // CHECK: math.exp2 %{{.+}} : vector<2xf32>

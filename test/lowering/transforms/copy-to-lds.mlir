@@ -29,14 +29,37 @@ func.func @an_iteration_waits_for_the_copy_of_the_one_before(%x: !array, %n: ind
   return
 }
 
-// CHECK-LABEL: func @a_copy_cannot_give_zeros
+// CHECK-LABEL: func @a_transposed_tile_with_a_zero_edge_is_a_copy_from_a_view
+// CHECK: mx.lds_wait
+// CHECK: %[[VIEW:.+]] = memref.transpose %arg0
+// CHECK: "mx.lds_copy"(%{{.+}}, %[[VIEW]], %c0, %{{.+}}) {edges = ["none", "zero"]}
+// CHECK-NOT: mx.transpose
+// CHECK: mx.lds_wait
+!turned = tensor<16x16xi32, #mx.blocked<{per_lane = [4, 1], lanes = [4, 16], waves = [1, 1], order = [0, 1]}>>
+!columns = memref<16x16xi32, #mx.shared<{order = [0, 1]}>>
+func.func @a_transposed_tile_with_a_zero_edge_is_a_copy_from_a_view(%x: !array, %n: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %ring = "mx.lds_alloc"() {slots = 2} : () -> !columns
+  %stages = scf.for %k = %c0 to %n step %n iter_args(%stage = %c0) -> index {
+    %tile = "mx.load"(%x, %k, %c0) {edges = ["zero", "none"]} : (!array, index, index) -> !tile
+    %turned = "mx.transpose"(%tile) : (!tile) -> !turned
+    %later = "mx.lds_slot"(%ring, %stage) {ahead = 1} : (!columns, index) -> !columns
+    "mx.lds_store"(%turned, %later) : (!turned, !columns) -> ()
+    %next = arith.addi %stage, %c1 : index
+    scf.yield %next : index
+  }
+  return
+}
+
+// CHECK-LABEL: func @a_copy_cannot_cut_a_piece_with_zeros
 // CHECK: mx.lds_store
-func.func @a_copy_cannot_give_zeros(%x: !array, %n: index) {
+func.func @a_copy_cannot_cut_a_piece_with_zeros(%x: !array, %n: index) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %ring = "mx.lds_alloc"() {slots = 2} : () -> !buffer
   %stages = scf.for %k = %c0 to %n step %n iter_args(%stage = %c0) -> index {
-    %tile = "mx.load"(%x, %k, %c0) {edges = ["zero", "none"]} : (!array, index, index) -> !tile
+    %tile = "mx.load"(%x, %k, %c0) {edges = ["none", "zero"]} : (!array, index, index) -> !tile
     %later = "mx.lds_slot"(%ring, %stage) {ahead = 1} : (!buffer, index) -> !buffer
     "mx.lds_store"(%tile, %later) : (!tile, !buffer) -> ()
     %next = arith.addi %stage, %c1 : index

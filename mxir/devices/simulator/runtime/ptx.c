@@ -1,7 +1,7 @@
 // NVIDIA's instructions, from the PTX manual's formulas. Each set of four lanes is a group.
 #include "formats.h"
 
-EXPORT handler mxsim_mma, mxsim_ldmatrix, mxsim_shuffle, mxsim_commit;
+EXPORT handler mxsim_mma, mxsim_ldmatrix, mxsim_shuffle, mxsim_vote, mxsim_commit;
 
 // mma.sync.m16n8k16, with an f32 accumulator.
 void mxsim_mma(struct workgroup *group, struct wave *wave, const struct site *site) {
@@ -46,6 +46,15 @@ void mxsim_shuffle(struct workgroup *group, struct wave *wave, const struct site
   if (has_all_lanes(group, wave))
     FOR_ACTIVE_LANES(wave, lane)
   RESULT(uint32_t, wave, lane) = OPERAND(uint32_t, wave, OPERAND(uint32_t, wave, lane, 1) % 32, 0);
+}
+
+// vote.sync.any, over the whole wave.
+void mxsim_vote(struct workgroup *group, struct wave *wave, const struct site *site) {
+  if (!has_all_lanes(group, wave))
+    return;
+  uint8_t any = 0;
+  FOR_ACTIVE_LANES(wave, lane) any |= OPERAND(uint8_t, wave, lane, 0) & 1;
+  FOR_ACTIVE_LANES(wave, lane) RESULT(uint8_t, wave, lane) = any;
 }
 
 void mxsim_commit(struct workgroup *group, struct wave *wave, const struct site *site) {
