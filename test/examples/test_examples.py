@@ -38,6 +38,7 @@ def test_the_fused_example_keeps_its_middle_result_in_registers(target, version)
     [
         "README.md",
         "docs/checkpoints.md",
+        "docs/attention.md",
         "docs/experts.md",
         "docs/gemm.md",
         "docs/hipdnn.md",

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from mxir import tile
 from mxir.ops.attention.softmax import LOWEST, Softmax, State
-from mxir.ops.attention.specs import COMBINED_TILE, CombineSpec
+from mxir.ops.attention.specs import CombineSpec
 from mxir.tile import Array, Value
 
 
 def combine_source(spec: CombineSpec) -> tile.Source:
-    softmax, (height, width) = Softmax(is_binary=spec.has_raw_scores), COMBINED_TILE
+    softmax, (height, width) = Softmax(is_binary=spec.has_raw_scores), spec.tile
 
     def combine_attention(
         peaks: Array, totals: Array, sums: Array, out: Array, group: Value

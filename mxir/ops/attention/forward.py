@@ -18,6 +18,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from mxir import tile
+from mxir.dialects.hardware.targets import Target
+from mxir.lowering.attention.heuristics import rescales_first, spreads_totals
 from mxir.lowering.attention.schedule import INSTRUCTION_SIZE
 from mxir.ops.attention.rows import PackedRows, Rows
 from mxir.ops.attention.softmax import LOG2_E, Softmax, State
@@ -46,6 +48,13 @@ def head_parts(size: int) -> list[tuple[int, int]]:
     return [(0, half), (half, padded(size - half))] if is_split else [(0, padded(size))]
 
 
+def _rounded(weights: Value, element: str, target: Target) -> Value:
+    """Without an instruction, bf16 takes four more for ties and NaNs. The total keeps any NaN."""
+    if element != "bf16" or target.rounds_to_bf16:
+        return weights.astype(element)
+    return (weights.bitcast("i32") + 0x8000 >> 16).astype("i16").bitcast(element)
+
+
 class _Blocks(NamedTuple):
     """Of keys. The rows see none outside start..stop, and all of clear_start..clear_stop."""
 
@@ -62,7 +71,7 @@ class _Attention:
         q, k = arguments["q"], arguments["k"]
         self._rows = (PackedRows if spec.schedule.packs_heads else Rows)(spec, q, k.size(1))
         self._d, self._dv = (spec.array(name).shape[3] or 0 for name in "kv")
-        self._block, self._page_size = spec.schedule.tile[1], spec.array("k").shape[2]
+        self._block, self._page_size = spec.schedule.tile[1], spec.array("k").shape[2] or 0
         self._softmax = Softmax(is_binary=spec.has_raw_scores)
 
         self._length = k.size(2) if self._pages is None else self._pages.size(1) * self._page_size
@@ -90,9 +99,12 @@ class _Attention:
         loop = functools.partial(
             tile.loop, prefetch=schedule.prefetch, lds_buffers=schedule.lds_buffers
         )
-        carried = loop(blocks.start, blocks.stop - clear, 1, attend_edge, self._start().flat())
+        is_spread = spreads_totals(schedule, self._spec.target)
+        start = self._start().spread(INSTRUCTION_SIZE) if is_spread else self._start()
+        carried = loop(blocks.start, blocks.stop - clear, 1, attend_edge, start.flat())
         carried = loop(blocks.clear_start, blocks.clear_stop, 1, attend_clear, carried)
-        self._finish(State.from_flat(carried))
+        state = State.from_flat(carried)
+        self._finish(state.settled() if is_spread else state)
 
     def _keys_of(self, query: Value) -> tuple[Value | None, Value]:
         """It sees those from the first, or from key 0, up to the second. Both may be negative."""
@@ -133,10 +145,11 @@ class _Attention:
         values = [list(self._load("v", self._dv, first, run, is_clear)) for first in firsts]
         scores = [self._scores(*pair, is_clear) for pair in zip(firsts, keys, strict=True)]
         factor = (self._scale * LOG2_E).maxnum(_LEAST_FACTOR) if self._softmax.is_binary else None
-        state, weights = self._softmax.advance(state, scores, factor)
+        is_first = rescales_first(self._dv, self._spec.target)
+        state, weights = self._softmax.advance(state, scores, factor, is_first)
         sums = state.sums
         for weight, parts in zip(weights, values, strict=True):
-            rounded = weight.astype(parts[0].element)
+            rounded = _rounded(weight, parts[0].element, self._spec.target)
             sums = [tile.dot(rounded, *pair) for pair in zip(parts, sums, strict=True)]
         return state._replace(sums=sums)
 
@@ -146,7 +159,7 @@ class _Attention:
         matrix, row = self._rows.sequence, key
         if self._pages is not None:
             matrix, row = self._pages[matrix, key // self._page_size], key % self._page_size
-        if not is_clear and "lengths" in self._arguments:
+        if not is_clear and ("lengths" in self._arguments or self._pages is not None):
             cache = cache[:, :, : self._length - (key - row)]
         for column, width in head_parts(size):
             edges = "none" if is_clear else "zero", "none" if column + width <= size else "zero"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from mxir.compiler.cache import cached_kernel
 from mxir.compiler.driver import compile_kernel
@@ -34,5 +35,5 @@ def _compile_once(spec: Spec, pipeline: Pipeline, toolchain: Toolchain) -> Kerne
 
 
 def _compile(spec: Spec, pipeline: Pipeline) -> Kernel:
-    options = {"target": spec.target.name, "waves": spec.waves, "notes": spec.notes}
+    options: dict[str, Any] = {"target": spec.target.name, "waves": spec.waves, "notes": spec.notes}
     return compile_kernel(spec_text(spec), pipeline=pipeline, filename="attention.mlir", **options)

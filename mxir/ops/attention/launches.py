@@ -9,7 +9,7 @@ from dataclasses import replace
 from mxir.compiler.kernel import Kernel
 from mxir.lowering.attention.heuristics import LEAST_KEYS_A_SPLIT
 from mxir.ops.attention.operands import MAX_LENGTH, Operands
-from mxir.ops.attention.specs import COMBINED_TILE, AttentionSpec, Specs
+from mxir.ops.attention.specs import AttentionSpec, Specs
 from mxir.runtime.describing import Binding, View, describe_launches
 from mxir.runtime.expressions import product
 from mxir.runtime.launches import WORKSPACE, Condition, Description, Values
@@ -81,8 +81,8 @@ def description_of(specs: Specs, kernels: tuple[Kernel, ...]) -> Description:
         return describe_launches([(kernel, [bindings.get(x, x) for x in names])], grid=(*grid, "1"))
 
     parts = [launch(kernels[0], bindings | swapped, tiles, splits)]
-    if schedule.workgroups:
-        columns = f"ceil_div(dv, {COMBINED_TILE[1]})"
+    if len(specs) == 2:
+        columns = f"ceil_div(dv, {specs[1].tile[1]})"
         parts.append(launch(kernels[1], bindings, "batch * heads * queries", columns))
     conditions = [*_limits(spec, is_paged), *(x for part in parts for x in part.conditions)]
     launches = tuple(x for part in parts for x in part.launches)

@@ -27,7 +27,7 @@ _MARGIN_BITS = 8  # weights stay under 2^8, which f16 holds
 
 class State(NamedTuple):
     peak: Value
-    total: Value
+    total: Value  # it may have several columns, which `settled` adds up
     sums: Sequence[Value]  # one tile for each part of the head
 
     def flat(self) -> tuple[Value, ...]:
@@ -37,6 +37,13 @@ class State(NamedTuple):
     @classmethod
     def from_flat(cls, values: Sequence[Value]) -> State:
         return cls(values[0], values[1], values[2:])
+
+    def spread(self, width: int) -> State:
+        """With so many columns of totals. Adding to those needs no exchange between lanes."""
+        return self._replace(total=self.total.where(tile.iota((1, width), 1) == 0, 0))
+
+    def settled(self) -> State:
+        return self._replace(total=_folded(self.total, 1))
 
     def results(self) -> list[Value]:
         """Zeros for a row in which no key took part."""
@@ -67,19 +74,34 @@ class Softmax:
         return State(peak, state.total * decay, [x * decay for x in state.sums])
 
     def advance(
-        self, state: State, scores: Sequence[Value], factor: Value | None
+        self, state: State, scores: Sequence[Value], factor: Value | None, rescales_first: bool
     ) -> tuple[State, list[Value]]:
-        """The state with these `scores` times `factor` in its total, and their weights."""
+        """The state with these `scores` times `factor` in its total, and their weights.
+
+        With `rescales_first`, no branch parts the weights from the next dot, so the two overlap.
+        """
 
         def scaled(x: Value) -> Value:
             return x if factor is None else x * factor
 
+        def rescaled(peak: Value, has_grown: Value) -> list[Value]:
+            pairs = zip(self.rebased(state, peak).flat()[1:], state.flat()[1:], strict=True)
+            return [new.where(has_grown, old, rarely=True) for new, old in pairs]
+
         highest = scaled(functools.reduce(Value.maxnum, scores).reduce(1, "maxnum"))
         margin = _MARGIN_BITS if self.is_binary else _MARGIN_BITS / LOG2_E
         has_grown = highest > state.peak + margin
-        peak = highest.where(has_grown, state.peak)
-        decay = self.weight(state.peak - peak)
-        sums = [x * decay for x in state.sums]
+        peak = highest.where(has_grown, state.peak, rarely=True)
+        first = rescaled(highest, has_grown) if rescales_first else None
         weights = [self.weight(scaled(x) - peak) for x in scores]
-        total = state.total * decay + functools.reduce(operator.add, weights).reduce(1)
-        return State(peak, total, sums), weights
+        added = _folded(functools.reduce(operator.add, weights), state.total.shape[1])
+        total, *sums = first or rescaled(peak, peak > state.peak)
+        return State(peak, total + added, sums), weights
+
+
+def _folded(x: Value, width: int) -> Value:
+    """Column j is the sum of the columns j, j + width, ..."""
+    if width == 1:
+        return x.reduce(1)
+    parts = (x[:, first : first + width] for first in range(0, x.shape[1], width))
+    return functools.reduce(operator.add, parts)

@@ -11,16 +11,13 @@ from mxir.dialects.elements import F32, I8, I32, Element, element_named
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.types import ACCESS_BYTES, ArrayType, Global
-from mxir.lowering.attention.heuristics import Workload, default_schedule
+from mxir.lowering.attention.heuristics import Workload, combining, default_schedule
 from mxir.lowering.attention.schedule import AttentionSchedule
 from mxir.ops.attention.operands import HEAD_MULTIPLE, Operands
 from mxir.runtime.addressing import with_span
 from mxir.runtime.launches import Array
 
 Parameters = tuple[tuple[str, ArrayType | Element], ...]
-
-COMBINED_TILE = 64, 32
-"""The splits and the columns that the second kernel takes at once."""
 
 STATE = ("peaks", "totals", "sums")
 """The parameters through which each split of the keys hands its softmax to the second kernel."""
@@ -60,7 +57,8 @@ class CombineSpec:
     target: Target
     parameters: Parameters
     has_raw_scores: bool
-    waves: int = 4
+    tile: tuple[int, int]  # the splits and the columns that it takes at once
+    waves: int
     notes: tuple[str, ...] = ()
 
 
@@ -71,11 +69,20 @@ def workload_of(operands: Operands) -> Workload:
     batch, heads, queries, d = operands.q.shape
     window, mask = operands.options.window, operands.mask
     return Workload(
-        *(max(size, 1) for size in (batch, heads, operands.k.shape[1], queries)),
+        batch=max(batch, 1),
+        heads=max(heads, 1),
+        kv_heads=max(operands.k.shape[1], 1),
+        queries=max(queries, 1),
         keys=operands.keys if window is None else min(operands.keys, window + queries),
         d=d,
         dv=operands.v.shape[3],
         can_pack_heads=mask is None or not (_varies(mask, 1) and _varies(mask, 2)),
+        page_size=None if operands.pages is None else operands.k.shape[2],
+        has_full_mask=mask is not None and _varies(mask, 2),
+        is_plain=all(x is None for x in (operands.lengths, mask, operands.options.softcap)),
+        is_aligned=all(
+            _heads_type(x).promises.align == ACCESS_BYTES for x in (operands.k, operands.v)
+        ),
     )
 
 
@@ -92,11 +99,10 @@ def specs_for(
     def by_row(array: Array) -> Array:
         return array.swapaxes(1, 2) if schedule.packs_heads else array
 
-    page_size = None if operands.pages is None else operands.k.shape[2]
     types: dict[str, ArrayType | Element] = {
         "q": _heads_type(by_row(operands.q)),
-        "k": _heads_type(operands.k, page_size),
-        "v": _heads_type(operands.v, page_size),
+        "k": _heads_type(operands.k, work.page_size),
+        "v": _heads_type(operands.v, work.page_size),
         "scale": F32,
     }
     state = _state_types(work.dv)
@@ -115,8 +121,9 @@ def specs_for(
     first = AttentionSpec(target, schedule, tuple(types.items()), options.causal, is_by_head, notes)
     if not schedule.workgroups:
         return (first,)
-    combined = state | {"out": _heads_type(operands.out), "group": I32}
-    return first, CombineSpec(target, tuple(combined.items()), first.has_raw_scores)
+    combined: Parameters = (*state.items(), ("out", _heads_type(operands.out)), ("group", I32))
+    shape = combining(work, schedule)
+    return first, CombineSpec(target, combined, first.has_raw_scores, *shape)
 
 
 def _varies(array: Array, axis: int) -> bool:
