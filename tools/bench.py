@@ -30,6 +30,7 @@ from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import DEFAULT_TARGET, TARGETS, target_named
 from mxir.dialects.types import MAX_SIZE
 from mxir.exports.manifest import earlier_files
+from mxir.ops.attention.cases import Case as AttentionCase
 from mxir.ops.gemm.cases import Case, RefusalError
 from mxir.ops.gemm.precision import dtype_named, short_name
 from mxir.tools.console import add_toolchain_options, count, output_file, progress
@@ -227,7 +228,7 @@ def _of_problems(arguments: argparse.Namespace) -> list[Entry]:
         try:
             if isinstance(case, Case):
                 entries.append(Entry(Gemm.of(case.operands)))
-            else:
+            elif isinstance(case, AttentionCase):
                 entries.append(Entry(Attention.of(case.stated)))
         except RefusalError as error:
             progress(f"skipped {case.label}: {error}")

@@ -27,6 +27,7 @@ from mxir.devices.gpu.gpu import Gpu
 from mxir.devices.simulator.simulator import Simulator
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import DEFAULT_TARGET, Target
+from mxir.ops.attention.cases import Case as AttentionCase
 from mxir.ops.attention.tuning import AttentionSpace
 from mxir.ops.gemm.cases import Case
 from mxir.ops.gemm.tuning import GemmSpace
@@ -65,10 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     arguments.target = target.name
     card, cases, path = card_for(target, arguments.card), read_problems(arguments), _path(arguments)
-    for space in (
-        GemmSpace,
-        AttentionSpace,
-    ):  # what is wrong with the file must show before the search
+    for space in (GemmSpace, AttentionSpace):  # a bad file must show before the search
         _save(path, space.section, {})
     outcomes = []
     with compiler(arguments.jobs or len(os.sched_getaffinity(0))) as compile_:
@@ -181,9 +179,10 @@ class _Tuner:
         return _Outcome(case.label, "tuned", f"{detail}; it agrees with NumPy", trials)
 
     def _space(self, case: AnyCase) -> Space:
-        if isinstance(case, Case):
-            return GemmSpace(case.operands, self.target, self.card)
-        return AttentionSpace(case, self.target, self.card)
+        if isinstance(case, AttentionCase):
+            return AttentionSpace(case, self.target, self.card)
+        assert isinstance(case, Case)  # only an export takes a checkpoint's experts
+        return GemmSpace(case.operands, self.target, self.card)
 
     def _search(self, space: Space) -> Search:
         gpu = self.device if isinstance(self.device, Gpu) else None

@@ -10,11 +10,6 @@ from mxir.dialects.layouts.encodings import Blocked, MatrixEncoding, matrix_enco
 from mxir.dialects.types import ArrayType
 from mxir.lowering.gemm.schedule import Schedule
 from mxir.lowering.transforms.layouts import distribution as general
-from mxir.lowering.transforms.layouts.distribution import (
-    LANES_PER_CACHE_LINE as LANES_PER_CACHE_LINE,
-)
-from mxir.lowering.transforms.layouts.distribution import code_run as code_run
-from mxir.lowering.transforms.layouts.distribution import dot_operand as dot_operand
 
 
 def accumulator_waves(schedule: Schedule) -> tuple[int, ...]:
@@ -65,7 +60,7 @@ def run_of_codes(
     own = parent.operand(1, depth, values)
     # The lanes along K should not meet in a bank when they read A.
     span = min(depth, 32 * target.lds_banks // values.bits)
-    run = min(code_run(code), span >> sum(1 for _, k in own.lanes if k))
+    run = min(general.code_run(code), span >> sum(1 for _, k in own.lanes if k))
     is_unshared = all(map(any, own.lanes))
     return run if is_unshared and depth >= own.shape[1] and run * code.bits % 32 == 0 else None
 

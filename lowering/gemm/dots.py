@@ -23,6 +23,7 @@ from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.multiplier import Multiplier, Scaling
 from mxir.lowering.gemm.operands import Fetch, KSlice, Operand, may_be_padded
 from mxir.lowering.gemm.schedule import Schedule
+from mxir.lowering.transforms.layouts.distribution import dot_operand
 
 _RUN_BITS = 512
 
@@ -57,7 +58,7 @@ class TileDots:
         depth = schedule.tile[2] // schedule.k_waves
         if schedule.k_waves > 1 and how.instruction:  # a short run keeps few operands in registers
             depth = min(depth, max(_RUN_BITS // element.bits, how.instruction.k))
-        encoding = distribution.dot_operand(operand.index, self.encoding, element, depth, in_order)
+        encoding = dot_operand(operand.index, self.encoding, element, depth, in_order)
         direct = encoding if schedule.is_direct(operand.index) else None
         if direct and operand.dequantize:
             raise Error(f"cannot let this quantised operand skip LDS on {self.target.name}")
@@ -128,7 +129,7 @@ class TileDots:
 
         index, is_native = operand.index, element_of(scales.type) == E8M0
         element = element_of(tile.type)
-        held = distribution.dot_operand(index, self.encoding, element, depth, is_native)
+        held = dot_operand(index, self.encoding, element, depth, is_native)
         codes = part(tile, held, 1)
         if not is_tile(scales.type) or tile_type(scales.type).encoding == self.encoding:
             return codes, scales  # one for the whole tile

@@ -15,11 +15,11 @@ from mxir.dialects.expr import Expr, constant, emit, with_element
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import Blocked
 from mxir.dialects.types import ACCESS_BITS, TileType
-from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.operands import Fetch, KSlice, Operand
 from mxir.lowering.gemm.schedule import Schedule
 from mxir.lowering.gemm.windows import Window
 from mxir.lowering.lanes.codes import NIBBLE_BIASES
+from mxir.lowering.transforms.layouts import distribution
 
 # A block's sum of bf16 times e2m1 codes cannot overflow f32 at this fraction of its size.
 _HEADROOM = 2.0**-8

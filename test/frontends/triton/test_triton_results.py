@@ -1,6 +1,8 @@
 """What Triton compiles gives NumPy's results in the simulator, with no finding."""
 
 import math
+import runpy
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -8,12 +10,13 @@ import pytest
 import torch
 import triton_programs as programs
 import triton_twins
+from support import ROOT
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import mxir
-from bench import triton_kernels
 
 pytestmark = pytest.mark.slow
+triton_kernels = SimpleNamespace(**runpy.run_path(str(ROOT / "bench/triton_kernels.py")))
 
 
 @pytest.fixture(params=["gfx1100", "gfx1201", "gfx942"])
