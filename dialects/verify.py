@@ -6,6 +6,7 @@ from mlir import ir
 
 from mxir.dialects import (  # noqa: F401 (they add rules)
     ops,
+    queries,
     verify_dots,
     verify_groups,
     verify_memory,
@@ -59,7 +60,7 @@ def verify(module: ir.Operation) -> None:
     for function in children(body(module)):
         try:
             target = _stated_target(function) or module_target
-            is_graph_level = ops.is_graph_level(function)
+            is_graph_level = queries.is_graph_level(function)
             for op in walk(function):
                 with at(op):
                     work += _verify_op(op, target, is_graph_level)
@@ -99,7 +100,7 @@ def _verify_op(op: ir.Operation, target: Target | None, is_graph_level: bool) ->
         UNTILED_RULES[op.name](op)
     elif op.name in RULES:
         RULES[op.name](op)
-    elif ops.is_elementwise(op):
+    elif queries.is_elementwise(op):
         _elementwise(op)
     elif op.name.startswith(MATRIX_OPS):
         verify_matrix_op(op, target)
@@ -181,7 +182,7 @@ def _lds_access(op: ir.Operation) -> None:
 def _require_part(
     op: ir.Operation, part: tuple[int, ...], whole: tuple[int, ...], noun: str
 ) -> None:
-    origin, rank = ops.part_origin(op), len(whole)
+    origin, rank = queries.part_origin(op), len(whole)
     require_only_attributes(op, "at")
     if len(part) != rank:
         raise Error(f"has a tile of rank {len(part)} but a {noun} of rank {rank}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import (
     array_type,
     attribute_of,
@@ -38,7 +38,7 @@ def _guard(op: ir.Operation) -> None:
     condition = op.operands[1].type
     if (scalar_type(condition) if is_tensor(condition) else condition) != to_type(I1):
         raise Error(f"needs an i1, or a tile of them, not {condition}")
-    if is_tensor(op.operands[1].type) or ops.masks_of(op):
+    if is_tensor(op.operands[1].type) or queries.masks_of(op):
         for user in users(op.results[0]):
             if user.name not in (*_MASKABLE, "mx.guard"):
                 raise Error(
@@ -100,17 +100,17 @@ def _tile_and_operands(op: ir.Operation) -> list[ir.Value]:
     """Checks what all accesses share. The tile, or a copy's buffer, comes first."""
     is_store = op.name in ops.STORES
     values = [*(() if is_store else op.results), *op.operands]
-    array_type(ops.array_of(op).type)
+    array_type(queries.array_of(op).type)
     require_only_attributes(op, "atomic" if is_store else "edges")
     require_same_element(values[1].type, values[0].type)
     if is_store:
         _require_atomic(op, element_of(values[0].type))
     else:
-        edges = ops.edges_of(op)
+        edges = queries.edges_of(op)
         is_list = isinstance(edges, tuple) and len(edges) == len(shape_of(values[0].type))
         if not is_list or not all(isinstance(e, str) and e in ops.EDGES for e in edges):
             raise Error('needs edges to hold "zero", "any" or "none" for each axis of the tile')
-    for mask in (tile_type(x.type) for x in ops.masks_of(op)):
+    for mask in (tile_type(x.type) for x in queries.masks_of(op)):
         tile = tile_type(values[0].type)
         if mask.shape != tile.shape:
             raise Error(f"has a {shape_text(mask.shape)} mask on a {shape_text(tile.shape)} tile")

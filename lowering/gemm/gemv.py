@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, to_type
 from mxir.dialects.elements import BF16, E2M1, E8M0, F16, F32, I32, U4, Element
 from mxir.dialects.expr import Expr, constant, emit, with_element
@@ -76,7 +76,7 @@ class RowDots:
         parts = row_times(unscaled)
         if self._is_biased:
             assert b.dequantize is not None
-            excess = NIBBLE_BIASES[BF16] + (ops.zero_point_limit(b.dequantize) or 0)
+            excess = NIBBLE_BIASES[BF16] + (queries.zero_point_limit(b.dequantize) or 0)
             parts = parts - row_times(constant(unscaled.type, excess))
         if b.offsets:
             sums_of_row = row_times(constant(with_element(unscaled.type, a_element), 1))
@@ -107,7 +107,7 @@ def _may_be_biased(b: Operand) -> bool:
     assert b.dequantize is not None
     has_one_zero_point = b.zero_points is None or b.zero_points.type == to_type(I32)
     is_repacked = attribute_of(b.dequantize, "interleaved", False)
-    limit = ops.zero_point_limit(b.dequantize) or 0
+    limit = queries.zero_point_limit(b.dequantize) or 0
     return b.code == U4 and is_repacked and has_one_zero_point and limit < 16 and not b.table
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import array_type, attribute_of, element_of, to_type
 from mxir.dialects.elements import BYTE_CODES, E2M1, E4M3, E8M0, F32, Element
 from mxir.dialects.errors import Error
@@ -70,11 +70,11 @@ class Operand:
 
     @property
     def zero_points(self) -> ir.Value | None:
-        return ops.zero_points_and_offsets(self.dequantize)[0] if self.dequantize else None
+        return queries.zero_points_and_offsets(self.dequantize)[0] if self.dequantize else None
 
     @property
     def offsets(self) -> ir.Value | None:
-        return ops.zero_points_and_offsets(self.dequantize)[1] if self.dequantize else None
+        return queries.zero_points_and_offsets(self.dequantize)[1] if self.dequantize else None
 
     @property
     def has_block_scales(self) -> bool:
@@ -94,7 +94,7 @@ class Operand:
     @property
     def has_small_zero_points(self) -> bool:
         """Whether its codes less their zero points are exact in 16 bits."""
-        return self.dequantize is None or ops.zero_point_limit(self.dequantize) is not None
+        return self.dequantize is None or queries.zero_point_limit(self.dequantize) is not None
 
     @property
     def block(self) -> int:

@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, shape_of
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
@@ -68,7 +68,7 @@ def _graph_of(function: ir.Operation) -> list[ir.Operation]:
         raise error_at(function, f"has more than {MAX_GRAPH_OPS} ops on untiled tensors")
     has_written = False
     for op in graph:
-        if not (op.name in _TILEABLE or ops.is_elementwise(op)) or len(op.results) > 1:
+        if not (op.name in _TILEABLE or queries.is_elementwise(op)) or len(op.results) > 1:
             raise error_at(op, "cannot be tiled")
         if op.block != body(function):
             raise error_at(op, "must lie directly in its function to be tiled")

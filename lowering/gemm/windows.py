@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import array_type, attribute_of, element_of, to_type
 from mxir.dialects.elements import I32
 from mxir.dialects.errors import Error
@@ -130,7 +130,7 @@ class Window:
         axis = attribute_of(op, "axis")
         blocks = self.over_blocks(axis, attribute_of(op, "block"))
         codes, scales = op.operands[:2]
-        zero_points, offsets = ops.zero_points_and_offsets(op)
+        zero_points, offsets = queries.zero_points_and_offsets(op)
         return ops.dequantize(
             self.tile_of(codes),
             blocks.tile_of(scales) if is_scaled else constant(element, 1),

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import tile_type
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
@@ -49,7 +49,7 @@ class Access:
     def __init__(self, converter: Converter, op: ir.Operation) -> None:
         self._converter, self._op, self._is_load = converter, op, op.name in ops.LOADS
         self.tile = tile_type((op.results if self._is_load else op.operands)[0].type)
-        self._masks = ops.masks_of(op)
+        self._masks = queries.masks_of(op)
 
     def places(self, condition: Expr | None = None) -> Iterator[Place]:
         """One for each piece. It is masked unless `condition` holds."""
@@ -107,7 +107,7 @@ class _Runs(Access):
         super().__init__(converter, op)
         tile, target, is_load = self.tile, converter.target, self._is_load
         rank = len(tile.shape)
-        edges = ops.edges_of(op) if is_load else ("zero",) * rank
+        edges = queries.edges_of(op) if is_load else ("zero",) * rank
         if rows:
             origin, edges = list(indices), ("zero", edges[1])
         else:

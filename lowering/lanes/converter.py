@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import element_of, is_tile, tile_type, to_type
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr, emit
@@ -109,7 +109,7 @@ class Converter:
                     branches[op].convert(self)
 
     def convert_op(self, op: ir.Operation) -> None:
-        rule = _RULES.get(op.name) or (ops.is_elementwise(op) and _RULES[ELEMENTWISE])
+        rule = _RULES.get(op.name) or (queries.is_elementwise(op) and _RULES[ELEMENTWISE])
         if not rule:
             self._copy(op)
             return

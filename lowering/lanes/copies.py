@@ -12,7 +12,7 @@ import operator
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import queries
 from mxir.dialects.attributes import attribute_of
 from mxir.dialects.elements import I32
 from mxir.dialects.errors import Error
@@ -42,7 +42,7 @@ def _copy(
     first: Registers | ir.Value,
     *others: ir.Value,
 ) -> None:
-    type_, target, edges = buffer.type, converter.target, ops.edges_of(op)
+    type_, target, edges = buffer.type, converter.target, queries.edges_of(op)
     reason = obstacle_to_copy(array.type, op.operands[2:], edges, type_, converter.waves, target)
     if reason:
         raise Error(reason)
@@ -80,7 +80,7 @@ def _copy(
             row = Expr(first.scalar(first.layout.register_at[type_.coordinate(position)[0], 0]))
             is_inside = row.below(source.sizes[0])
             mask: Expr | None = is_inside
-            if target.buffer_flags is None and ops.edges_of(op)[0] == "any":
+            if target.buffer_flags is None and queries.edges_of(op)[0] == "any":
                 row, mask = row.where(is_inside, 0), None  # a mask would keep each row alive
             return Place(array.bytes_of(source.elements_to([row, at[1]])), mask)
         if target.buffer_flags is None and "any" not in edges:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, element_of, to_type
 from mxir.dialects.elements import BF16, E2M1, E4M3, E8M0, F16, F32, I32, INTEGER_CODES, Element
 from mxir.dialects.expr import Expr
@@ -80,7 +80,7 @@ def _is_one(scales: ir.Value) -> bool:
 
 
 def _constant_zero_point(op: ir.Operation) -> int | None:
-    zero_points, _ = ops.zero_points_and_offsets(op)
+    zero_points, _ = queries.zero_points_and_offsets(op)
     if zero_points is None:
         return 0
     number = producer(zero_points, "arith.constant") if zero_points.type == to_type(I32) else None
@@ -151,7 +151,7 @@ def _of_integers(
     offsets: PerBlock | None = None,
 ) -> Registers:
     code, result = element_of(op.operands[0].type), element_of(op.results[0].type)
-    limit = ops.zero_point_limit(op)
+    limit = queries.zero_point_limit(op)
     # Any zero point but a small integer is subtracted in f32.
     narrow, wide = (None, zero_points) if limit is None else (zero_points, None)
     # Small integers are exact in bf16 too, and some chips compute in that.

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import queries
 from mxir.dialects.attributes import attribute_of, element_of, tile_type, to_type
 from mxir.dialects.elements import I8
 from mxir.dialects.expr import Expr
@@ -37,7 +37,7 @@ _BARRIER_COST = 8  # in dwords moved
 
 @lowers("mx.convert_layout")
 def _convert_layout(converter: Converter, op: ir.Operation, values: Registers) -> Registers:
-    result, held, origin = tile_type(op.results[0].type), values.layout, ops.part_origin(op)
+    result, held, origin = tile_type(op.results[0].type), values.layout, queries.part_origin(op)
     wanted = result.layout
     if math.prod(wanted.shape) == math.prod(held.shape):
         reshaped = Registers(held.reshaped(wanted.shape), values.vectors)

@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of
 from mxir.dialects.support.bindings import body, children, walk
 
@@ -36,7 +36,7 @@ def barriers_that_order_memory(function: ir.Operation) -> set[ir.Operation]:
     stored: dict[ir.Value, range] = {}
     for op in events:
         if op.name != "mx.barrier":
-            array, (first, last) = ops.array_of(op), reach[op]
+            array, (first, last) = queries.array_of(op), reach[op]
             for spans in (accessed, stored)[: 1 + (op.name in ops.STORES)]:
                 spans[array] = range(spans[array].start if array in spans else first, last + 1)
 

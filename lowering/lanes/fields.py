@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import queries
 from mxir.dialects.attributes import attribute_of, tile_type
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
@@ -64,7 +64,7 @@ def load_field(
     if known_divisor(op.operands[view.axis]) % multiple:
         raise Error(f"needs an index along its field that is evidently a multiple of {multiple}")
     array, indices = view.around_tile([Expr(x) for x in origin], tile.shape)
-    tiled = _TileOfRecords(converter, tile.layout, view, array, indices, ops.edges_of(op))
+    tiled = _TileOfRecords(converter, tile.layout, view, array, indices, queries.edges_of(op))
     planes = [_LoadedPlane(tiled, plane) for plane in field.planes]
     size = tile.element.bits // 8
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import mlir.dialects.llvm as llvm
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import queries
 from mxir.dialects.attributes import attribute_of, lds_type, tile_type, to_type
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
@@ -140,12 +140,12 @@ def _slot(converter: Converter, op: ir.Operation, ring: Buffer, turn: ir.Value) 
 @lowers("mx.lds_load")
 def _load(converter: Converter, op: ir.Operation, buffer: Buffer) -> Registers:
     converter.unread.append(op.results[0])
-    return buffer.load(converter, tile_type(op.results[0].type).layout, ops.part_origin(op))
+    return buffer.load(converter, tile_type(op.results[0].type).layout, queries.part_origin(op))
 
 
 @lowers("mx.lds_store")
 def _store(converter: Converter, op: ir.Operation, values: Registers, buffer: Buffer) -> None:
-    buffer.store(converter, values, ops.part_origin(op))
+    buffer.store(converter, values, queries.part_origin(op))
 
 
 @lowers("mx.barrier")

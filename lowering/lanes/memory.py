@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import queries
 from mxir.dialects.attributes import attribute_of
 from mxir.dialects.errors import Error
 from mxir.lowering.lanes import atomics, six_bits
@@ -21,7 +21,7 @@ def _load(
     converter: Converter, op: ir.Operation, array: Array, *indices: Registers | ir.Value
 ) -> Registers:
     origin = [index for index in indices if not isinstance(index, Registers)]
-    is_plain = op.name == "mx.load" and not ops.masks_of(op)
+    is_plain = op.name == "mx.load" and not queries.masks_of(op)
     if isinstance(array, FieldView) and not is_plain:
         raise Error("cannot mask the elements of an mx.field")
     if isinstance(array, FieldView):
@@ -33,7 +33,7 @@ def _load(
     type_ = vector_of(len(access.pieces[0]), lane_type(tile.element))
     access.transport.state_promises(tile.shape)
     # A wave that holds copies stores none, so it may as well load what another is replacing.
-    is_spare = not all(map(any, tile.layout.waves)) and ops.is_only_stored(op.results[0])
+    is_spare = not all(map(any, tile.layout.waves)) and queries.is_only_stored(op.results[0])
     is_wanted = converter.is_first_holder(tile.layout) if is_spare else None
     places = (place.wanted_if(is_wanted) for place in access.places())
     loaded = dict(zip(access.pieces, access.transport.load(access.piece_type, places), strict=True))

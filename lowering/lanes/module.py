@@ -7,7 +7,7 @@ from dataclasses import replace
 import mlir.dialects.llvm as llvm
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import (
     array_type,
     attribute_of,
@@ -89,7 +89,7 @@ def _convert_function(function: ir.Operation, target: Target) -> None:
     lowered = _declaration(function, inputs, [lowered_type(type_) for type_ in old_type.results])
     entry = lowered.regions[0].blocks.append(*inputs)
 
-    if divergent := ops.divergent_ops(
+    if divergent := queries.divergent_ops(
         function
     ):  # a transposing load needs a whole wave at one origin
         target = replace(target, lds_transposers=(), memory_transposers=())

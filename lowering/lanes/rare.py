@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, is_tile, tile_type
 from mxir.dialects.expr import Expr, emit
 from mxir.dialects.support.bindings import at, children, producer, users
@@ -112,7 +112,7 @@ def rare_branches(block: ir.Block) -> dict[ir.Operation, Branch]:
                 latest = Branch(condition)
             latest.selects.append(op)
             branch: Branch | None = latest
-        elif branches and (ops.is_elementwise(op) or op.name in ("mx.broadcast", "mx.reduce")):
+        elif branches and (queries.is_elementwise(op) or op.name in ("mx.broadcast", "mx.reduce")):
             served = {branches.get(user) for result in op.results for user in users(result)}
             branch = served.pop() if len(served) == 1 else None
         else:

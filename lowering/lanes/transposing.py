@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import tile_type, to_type
 from mxir.dialects.expr import Expr, constant, emit
 from mxir.dialects.hardware.transposers import transposer_for
@@ -39,7 +39,7 @@ def load_transposing(
     converter: Converter, op: ir.Operation, array: Array, indices: Sequence[ir.Value]
 ) -> Registers | None:
     """`None` if no such load serves."""
-    tile, edges = tile_type(op.results[0].type), ops.edges_of(op)
+    tile, edges = tile_type(op.results[0].type), queries.edges_of(op)
     contiguous = array.type.contiguous_axis
     if contiguous is None or len(tile.shape) != 2:
         return None

@@ -16,7 +16,7 @@ from collections.abc import Collection, Iterable
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, tile_type
 from mxir.dialects.support.bindings import owner, walk
 
@@ -28,9 +28,9 @@ def allocate_lds(function: ir.Operation) -> None:
         return
     lifetimes = _lifetimes(function, walk(function, *ops.LDS_ACCESSES))
     placed: dict[ir.Operation, range] = {}
-    for alloc in sorted(lifetimes, key=ops.lds_bytes, reverse=True):
+    for alloc in sorted(lifetimes, key=queries.lds_bytes, reverse=True):
         taken = [x for other, x in placed.items() if _meet(lifetimes[alloc], lifetimes[other])]
-        placed[alloc] = _first_gap(taken, ops.lds_bytes(alloc))
+        placed[alloc] = _first_gap(taken, queries.lds_bytes(alloc))
 
     # A buffer that shares no byte stays a global of its own, so LLVM may reorder its accesses.
     sharing = [x for x in placed if any(x != y and _meet(placed[x], placed[y]) for y in placed)]
@@ -46,13 +46,15 @@ def bytes_reserved_during(
     """The LDS that stays in use while the loop runs, once it has new buffers for the `replaced`."""
     in_loop = set(walk(loop, *ops.LDS_ACCESSES))
     accesses = walk(function, *ops.LDS_ACCESSES)
-    remaining = [op for op in accesses if op not in in_loop or ops.place_of(op)[0] not in replaced]
+    remaining = [
+        op for op in accesses if op not in in_loop or queries.place_of(op)[0] not in replaced
+    ]
     start, shares_nothing = walk(function).index(loop), _is_planned_by_hand(function)
     during = range(start, start + len(walk(loop)))
     lifetimes = _lifetimes(function, remaining)
     live = [alloc for alloc, x in lifetimes.items() if shares_nothing or _meet(x, during)]
     exchanges = map(_exchanged_bytes, walk(function, "mx.convert_layout", "mx.reduce"))
-    return sum(map(ops.lds_bytes, live)) + int(max(exchanges, default=0) * _PADDING_ALLOWANCE)
+    return sum(map(queries.lds_bytes, live)) + int(max(exchanges, default=0) * _PADDING_ALLOWANCE)
 
 
 def _exchanged_bytes(op: ir.Operation) -> int:
@@ -76,7 +78,9 @@ def share_bytes(*allocs: ir.Operation) -> bool:
     if not all("offset" in alloc.attributes for alloc in allocs):
         return False
     starts = [attribute_of(alloc, "offset") for alloc in allocs]
-    return _meet(*(range(x, x + ops.lds_bytes(op)) for x, op in zip(starts, allocs, strict=True)))
+    return _meet(
+        *(range(x, x + queries.lds_bytes(op)) for x, op in zip(starts, allocs, strict=True))
+    )
 
 
 def _meet(*ranges: range) -> bool:
@@ -98,10 +102,10 @@ def _lifetimes(
     """For each `mx.lds_alloc`, in positions of ops in the function's text."""
     position = {op: number for number, op in enumerate(walk(function))}
     waits = [op for op in walk(function, "mx.lds_wait") if not attribute_of(op, "pending")]
-    divergent = ops.divergent_ops(function)
+    divergent = queries.divergent_ops(function)
     spans: dict[ir.Operation, set[ir.Operation]] = {}
     for access in accesses:
-        alloc = owner(ops.place_of(access)[0])
+        alloc = owner(queries.place_of(access)[0])
         ancestors, around_alloc = _ancestors(access), _ancestors(alloc)
         nest = [access, *(op for op in ancestors if op not in around_alloc)]
         span = spans.setdefault(alloc, set())

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, is_tile, tile_type
 from mxir.dialects.support.bindings import at, blocks, body, children, owner, walk
 from mxir.lowering.transforms.allocation import share_bytes
@@ -24,7 +24,7 @@ from mxir.lowering.transforms.allocation import share_bytes
 
 class _Access(NamedTuple):
     buffer: ir.Value
-    slot: ops.Slot | None
+    slot: queries.Slot | None
     is_write: bool
     extent: tuple[range, ...]
 
@@ -33,11 +33,11 @@ class _Access(NamedTuple):
         shape = (*op.results, *op.operands)[0].type.shape
         origin = attribute_of(op, "at", (0,) * len(shape))
         extent = tuple(range(start, start + n) for start, n in zip(origin, shape, strict=True))
-        return cls(*ops.place_of(op), op.name != "mx.lds_load", extent)
+        return cls(*queries.place_of(op), op.name != "mx.lds_load", extent)
 
     @classmethod
     def of_array(cls, op: ir.Operation) -> _Access:
-        return cls(ops.array_of(op), None, op.name in ops.STORES, extent=())
+        return cls(queries.array_of(op), None, op.name in ops.STORES, extent=())
 
     @property
     def is_in_lds(self) -> bool:
@@ -73,19 +73,21 @@ def place_barriers(function: ir.Operation) -> None:
 def _racing_array_accesses(function: ir.Operation) -> set[ir.Operation]:
     """The loads that several waves repeat from an array that is also stored to, and its stores."""
     stores = walk(function, *ops.STORES)
-    stored = set(map(ops.array_of, stores))
-    loads = [x for x in walk(function, *ops.LOADS) if ops.array_of(x) in stored and _is_repeated(x)]
-    if not loads or ops.may_diverge(function):  # not every lane may come to a barrier
+    stored = set(map(queries.array_of, stores))
+    loads = [
+        x for x in walk(function, *ops.LOADS) if queries.array_of(x) in stored and _is_repeated(x)
+    ]
+    if not loads or queries.may_diverge(function):  # not every lane may come to a barrier
         return set()
-    loaded = set(map(ops.array_of, loads))
-    return {*loads, *(x for x in stores if ops.array_of(x) in loaded)}
+    loaded = set(map(queries.array_of, loads))
+    return {*loads, *(x for x in stores if queries.array_of(x) in loaded)}
 
 
 def _is_repeated(load: ir.Operation) -> bool:
     if not is_tile(load.result.type):
         return load.name == "memref.load"
     has_copies = not all(map(any, tile_type(load.result.type).layout.waves))
-    return has_copies and not ops.is_only_stored(load.result)
+    return has_copies and not queries.is_only_stored(load.result)
 
 
 def _is_in_loading_loop(op: ir.Operation) -> bool:

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, tile_type
 from mxir.dialects.expr import Expr, create
 from mxir.dialects.remarks import remark
@@ -44,7 +44,7 @@ class _Check(NamedTuple):
 
 
 def hoist_edge_checks(function: ir.Operation) -> None:
-    if ops.may_diverge(function):  # all lanes must agree on where a run ends
+    if queries.may_diverge(function):  # all lanes must agree on where a run ends
         return
     for loop in reversed(walk(function, "scf.for")):
         is_plain = isinstance(loop.operands[0].type, ir.IndexType)
@@ -98,8 +98,8 @@ def _checks(analysis: LoopAnalysis) -> list[_Check]:
             continue
         if producer(_unguarded(load), "mx.field"):  # it has no size along its records
             continue
-        tile, array = tile_type(load.result.type), viewed_type(ops.array_operand(load))
-        edges = list(ops.edges_of(load))
+        tile, array = tile_type(load.result.type), viewed_type(queries.array_operand(load))
+        edges = list(queries.edges_of(load))
         contiguous = None if (x := array.contiguous_axis) is None else x - len(array.shape)
         # Pieces that run past the end of a row need a row after the tile's last.
         overruns = any(edges[x] == "any" for x in range(-len(edges), 0) if x == contiguous)
@@ -138,8 +138,8 @@ def _origins(load: ir.Operation) -> dict[int, ir.Value]:
 
 
 def _unguarded(load: ir.Operation) -> ir.Value:
-    guards = ops.guards_of(load)
-    return guards[-1].operands[0] if guards else ops.array_operand(load)
+    guards = queries.guards_of(load)
+    return guards[-1].operands[0] if guards else queries.array_operand(load)
 
 
 def _iterations_inside(check: _Check, following: Iteration) -> Expr:
@@ -179,7 +179,7 @@ def _split(analysis: LoopAnalysis, checks: Sequence[_Check]) -> None:
 
     with ir.InsertionPoint.at_block_begin(analysis.body):
         is_first = Expr(analysis.counter) == first
-    inside = {check.load: list(ops.edges_of(check.load)) for check in checks}
+    inside = {check.load: list(queries.edges_of(check.load)) for check in checks}
     for check in checks:
         inside[check.load][check.axis] = "none"
     for load, edges in inside.items():
@@ -193,6 +193,6 @@ def _unchecked_unless(condition: Expr, load: ir.Operation, edges: Sequence[str])
         ops.set_attribute(op, "edges", edges)
         return op.result
 
-    tile = ops.branch(condition, lambda: copy(ops.edges_of(load)), lambda: copy(edges))
+    tile = ops.branch(condition, lambda: copy(queries.edges_of(load)), lambda: copy(edges))
     load.result.replace_all_uses_with(tile)
     erase(load)

@@ -10,7 +10,7 @@ import math
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import queries
 from mxir.dialects.attributes import attribute_of, is_tensor, shape_of
 from mxir.dialects.support.bindings import producer
 from mxir.lowering.transforms.divisibility import known_divisor
@@ -35,7 +35,7 @@ def uniform_run(mask: ir.Value, axis: int) -> int:
             return 1
         if op.name == "mx.iota":
             return 1 if counting(value, axis, depth) > 1 else _ENOUGH
-        if not ops.is_elementwise(op):
+        if not queries.is_elementwise(op):
             return 1
         run = math.gcd(_ENOUGH, *(uniform(x, axis, depth - 1) for x in op.operands))
         side = (

@@ -18,7 +18,7 @@ from itertools import pairwise
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, tile_type
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.hardware.transposers import transposer_for
@@ -53,7 +53,7 @@ def stage_through_lds(function: ir.Operation, target: Target) -> None:
     for op in (op for op in conversions if _is_read_at_once(op, target)):
         [result] = op.results
         with ir.InsertionPoint(op), at(op):
-            part = ops.lds_load(staged.pop(result), tile_type(result.type), ops.part_origin(op))
+            part = ops.lds_load(staged.pop(result), tile_type(result.type), queries.part_origin(op))
         result.replace_all_uses_with(part)
     for dots in _sharing_operands(walk(function, "mx.dot"), staged):
         with ir.InsertionPoint(dots[0]), at(dots[0]):

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, element_of
 from mxir.dialects.errors import Error
 from mxir.dialects.hardware.targets import Target
@@ -190,7 +190,7 @@ class Choice:
 
     def _target_for(self, access: Access) -> Target:
         """A transposing load takes no masks: clearing what it read would be vector work."""
-        is_plain = access.op.name == "mx.load" and not ops.masks_of(access.op)
+        is_plain = access.op.name == "mx.load" and not queries.masks_of(access.op)
         if is_plain and _edges(access)[access.fast_axis] != "zero":
             return self._target
         return replace(self._target, memory_transposers=())
@@ -202,7 +202,7 @@ def _converts(use: Use) -> bool:
 
 def _edges(access: Access) -> tuple[str, ...]:
     is_load = access.op.name in ops.LOADS
-    return ops.edges_of(access.op) if is_load else ("zero",) * len(access.tile.shape)
+    return queries.edges_of(access.op) if is_load else ("zero",) * len(access.tile.shape)
 
 
 def _claim(access: Access) -> tuple[int, ...]:

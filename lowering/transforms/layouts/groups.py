@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import queries
 from mxir.dialects.attributes import attribute_of, is_tensor, tile_type
 from mxir.dialects.hardware.targets import Target
 from mxir.dialects.layouts.encodings import Distributed, DotOperand
@@ -122,7 +122,7 @@ class Groups:
         elif op.name in ACCESSES:
             node = anchor_of(op)
             access, group = (
-                Access(op, tile_of(node), viewed_type(ops.array_operand(op))),
+                Access(op, tile_of(node), viewed_type(queries.array_operand(op))),
                 self[node],
             )
             group.accesses.append(access)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import is_tensor, tile_type, to_type
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import Expr
@@ -51,7 +51,7 @@ def choose_layouts(function: ir.Operation, target: Target) -> None:
 
 def has_open_tiles(function: ir.Operation) -> bool:
     has_any = any(is_open(value) for op in walk(function) for value in defined_by(op))
-    return has_any and not ops.is_graph_level(function)
+    return has_any and not queries.is_graph_level(function)
 
 
 def _require_room(tile: TileType, target: Target) -> None:
@@ -130,7 +130,7 @@ class _Rewrite:
             inputs[use.index] = self._version(use.value, wanted) if wanted else use.value
         with ir.InsertionPoint(op):
             if masks := inputs[count:]:
-                inputs[inputs.index(ops.array_operand(op))] = _masked(op, masks)
+                inputs[inputs.index(queries.array_operand(op))] = _masked(op, masks)
             if encoding:
                 self._versions[op.results[0]][encoding] = _copy(op, inputs[:count], encoding)
                 return
@@ -190,7 +190,7 @@ def _copy(op: ir.Operation, operands: Sequence[ir.Value], encoding: Distributed)
 def _masked(access: ir.Operation, masks: Sequence[ir.Value]) -> ir.Value:
     """Its array behind guards of its own, since another access may want other encodings."""
     assert access.name in ACCESSES
-    guards, remaining = ops.guards_of(access), list(masks)
+    guards, remaining = queries.guards_of(access), list(masks)
     array = guards[-1].operands[0]
     for guard in reversed(guards):
         condition = guard.operands[1]

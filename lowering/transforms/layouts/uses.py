@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import queries
 from mxir.dialects.attributes import is_tensor, is_tile, tile_type
 from mxir.dialects.layouts.encodings import Blocked, Distributed, Linear
 from mxir.dialects.support.bindings import blocks, body, walk
@@ -78,7 +78,7 @@ def tile_of(node: Node) -> TileType:
 
 def inputs_of(op: ir.Operation) -> list[ir.Value]:
     """Its operands, and then the masks of an access."""
-    return [*op.operands, *(ops.masks_of(op) if op.name in ACCESSES else ())]
+    return [*op.operands, *(queries.masks_of(op) if op.name in ACCESSES else ())]
 
 
 def defined_by(op: ir.Operation) -> list[ir.Value]:
@@ -107,7 +107,7 @@ def joined_by(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
         yield from zip(op.results, body(op).arguments[1:], strict=True)
     elif op.name == "scf.while":
         yield from zip(op.results, body(op, 1).arguments, strict=True)
-    elif ops.is_elementwise(op):
+    elif queries.is_elementwise(op):
         yield from ((op.results[0], result) for result in op.results[1:])
 
 
@@ -119,10 +119,10 @@ def rematerialisable(function: ir.Operation) -> set[ir.Value]:
         if len(op.results) != 1 or not is_open(op.results[0]):
             continue
         if op.name == "mx.load":
-            is_constant = stored is not None and ops.array_of(op) not in stored
+            is_constant = stored is not None and queries.array_of(op) not in stored
             is_cheap = is_constant and is_thin(tile_type(op.results[0].type))
         else:
-            is_cheap = op.name in (*_COMPUTED, "mx.lds_load") or ops.is_elementwise(op)
+            is_cheap = op.name in (*_COMPUTED, "mx.lds_load") or queries.is_elementwise(op)
         if is_cheap and all(x in found for x in inputs_of(op) if is_tensor(x.type)):
             found.add(op.results[0])
     return found

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of
 from mxir.dialects.support.bindings import blocks, body, children, owner, producer, walk
 
@@ -30,7 +30,7 @@ Condition = tuple[ir.Value, bool]
 
 
 def is_pure(op: ir.Operation) -> bool:
-    return op.name in _PURE or ops.is_elementwise(op)
+    return op.name in _PURE or queries.is_elementwise(op)
 
 
 def loop_depth(op: ir.Operation) -> int:
@@ -68,7 +68,7 @@ class LoopAnalysis:
         self.order: dict[ir.Value, int] = {}  # numbers the results, definitions before uses
         self.buffers: dict[ir.Value, BufferUse] = {}
         for access in walk(loop, *ops.LDS_ACCESSES):
-            use = self.buffers.setdefault(ops.place_of(access)[0], BufferUse())
+            use = self.buffers.setdefault(queries.place_of(access)[0], BufferUse())
             (use.reads if access.name == "mx.lds_load" else use.writes).append(access)
 
         self._obstacles = dict.fromkeys(carried, "depends on a value that the loop carries")
@@ -95,7 +95,7 @@ class LoopAnalysis:
 
     def ring(self, buffer: ir.Value) -> Ring | None:
         use = self.buffers[buffer]
-        slots = {op: ops.place_of(op)[1] for op in (*use.reads, *use.writes)}
+        slots = {op: queries.place_of(op)[1] for op in (*use.reads, *use.writes)}
         ahead = [(op, slot) for op, slot in slots.items() if slot and slot[1]]
         if len(ahead) != 1:
             return None
@@ -141,7 +141,7 @@ class LoopAnalysis:
 
     def _own_obstacle(self, op: ir.Operation) -> str | None:
         if op.name in LOADS:
-            is_written = self._written is None or ops.array_of(op) in self._written
+            is_written = self._written is None or queries.array_of(op) in self._written
             return "depends on memory that may be written meanwhile" if is_written else None
         return None if is_pure(op) or op.name == "scf.if" else f"depends on a result of '{op.name}'"
 
@@ -160,4 +160,4 @@ def arrays_stored_in(scope: ir.Operation) -> set[ir.Value] | None:
     stores = walk(scope, *ops.WRITES_MEMORY)
     if any(store.name not in ops.STORES for store in stores):
         return None
-    return set(map(ops.array_of, stores))
+    return set(map(queries.array_of, stores))

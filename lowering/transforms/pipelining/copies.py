@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, is_tensor, lds_type, tile_type
 from mxir.dialects.expr import Expr
 from mxir.dialects.hardware.targets import Target
@@ -79,10 +79,10 @@ class _Transfer(NamedTuple):
         return wave_count(encoding)
 
     def obstacle(self, target: Target) -> str | None:
-        if ops.masks_of(self.load):
+        if queries.masks_of(self.load):
             return "takes no mask"
         array, *origin = self.load.operands
-        edges, buffer = ops.edges_of(self.load), lds_type(self.ring.type)
+        edges, buffer = queries.edges_of(self.load), lds_type(self.ring.type)
         return obstacle_to_copy(viewed_type(array), origin, edges, buffer, self.waves, target)
 
     def copy_after(self, op: ir.Operation, target: Target) -> None:
@@ -92,7 +92,7 @@ class _Transfer(NamedTuple):
             with _right_after(origin[0]), at(self.load):  # so that it stays outside the loop
                 origin[0] = ops.convert_layout(origin[0], encoding)
         with ir.InsertionPoint.after(op), at(self.load):
-            copy = ops.lds_copy(array, origin, self.slot.result, ops.edges_of(self.load))
+            copy = ops.lds_copy(array, origin, self.slot.result, queries.edges_of(self.load))
         self.slot.move_before(copy)
         erase(self.store)
         erase(self.load)
@@ -107,7 +107,7 @@ def _right_after(value: ir.Value) -> ir.InsertionPoint:
 def copy_to_lds(function: ir.Operation, target: Target) -> None:
     if not target.copies_to_lds:
         return
-    may_diverge, stored = ops.may_diverge(function), arrays_stored_in(function)
+    may_diverge, stored = queries.may_diverge(function), arrays_stored_in(function)
     for store in walk(function, "mx.lds_store"):
         _fold_transposition(store)
     for loop in walk(function, "scf.for"):
@@ -127,7 +127,7 @@ def copy_to_lds(function: ir.Operation, target: Target) -> None:
             remark(loop, "gets no asynchronous copies, since its function's lanes may branch apart")
         elif walk(loop, *ops.WRITES_MEMORY):
             remark(loop, "gets no asynchronous copies, which its stores to memory could overtake")
-        elif stored is None or any(ops.array_of(x.load) in stored for x in possible):
+        elif stored is None or any(queries.array_of(x.load) in stored for x in possible):
             # A lane may load its own stores without a barrier, but it copies other elements.
             remark(loop, "gets no asynchronous copies, since its function stores to what it loads")
         else:
@@ -142,10 +142,10 @@ def _fold_transposition(store: ir.Operation) -> None:
     if not turn or not load or not producer(store.operands[1], "mx.lds_slot"):
         return
     array, *batch, row, column = load.operands
-    is_field = producer([load, *ops.guards_of(load)][-1].operands[0], "mx.field")
-    if users(load.result) != [turn] or ops.masks_of(load) or is_field:
+    is_field = producer([load, *queries.guards_of(load)][-1].operands[0], "mx.field")
+    if users(load.result) != [turn] or queries.masks_of(load) or is_field:
         return
-    *edges, down, across = ops.edges_of(load)
+    *edges, down, across = queries.edges_of(load)
     tile, axes = tile_type(turn.result.type), [*range(len(batch)), len(batch) + 1, len(batch)]
     with ir.InsertionPoint(load), at(load):
         view, origin = ops.transposed_view(array, axes), [*map(Expr, (*batch, column, row))]
@@ -213,15 +213,15 @@ def _in_prologue(
         if (x.ring, x.stage) in stages.items() and x.load in before and not x.obstacle(target)
     ]
     # A first iteration that checks more than the others keeps its load.
-    edges = {x.ring: ops.edges_of(x.load) for x in transfers}
-    own = [*takewhile(lambda x: not x.ahead and ops.edges_of(x.load) == edges[x.ring], first)]
+    edges = {x.ring: queries.edges_of(x.load) for x in transfers}
+    own = [*takewhile(lambda x: not x.ahead and queries.edges_of(x.load) == edges[x.ring], first)]
     later = [x for x in first if x.ahead]
     if [x.ahead for x in later] != [ahead for ahead in range(1, lead) for _ in transfers]:
         return []
     first = own + later
     # Any other store to those rings must keep to the first iteration's slot.
     stores = {op for op in before if op.name == "mx.lds_store"} - {x.store for x in first}
-    places = map(ops.place_of, stores)
+    places = map(queries.place_of, stores)
     is_clear = all(ring not in stages or slot == (stages[ring], 0) for ring, slot in places)
     return first if is_clear else []
 

@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.errors import Error
 from mxir.dialects.remarks import remark
 from mxir.dialects.support.bindings import at, body, children, erase, owner, users, walk
@@ -55,7 +55,7 @@ def _check(analysis: LoopAnalysis) -> None:
         if any(read.block != analysis.body for read in use.reads):
             return False
         if not use.writes:
-            return all(ops.place_of(read)[1] == (stage, 0) for read in use.reads)
+            return all(queries.place_of(read)[1] == (stage, 0) for read in use.reads)
         if ring is None or use.writes != [ring.fill]:
             return False
         return ring.stage == stage and ring.lead >= _LEAST_LEAD

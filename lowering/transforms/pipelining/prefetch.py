@@ -19,7 +19,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from mxir.dialects import ops
+from mxir.dialects import ops, queries
 from mxir.dialects.attributes import attribute_of, lds_type, shape_of
 from mxir.dialects.expr import Expr, create
 from mxir.dialects.hardware.targets import Target
@@ -140,7 +140,7 @@ def _slots_that_fit(
     if room is None:
         return wanted
     reserved = bytes_reserved_during(loop, function, staged)
-    per_slot = sum(ops.lds_bytes(owner(buffer), 1) for buffer in staged)
+    per_slot = sum(queries.lds_bytes(owner(buffer), 1) for buffer in staged)
     slots = max(0, min(wanted, (room - reserved) // per_slot))
     if max(slots, 1) < wanted:
         lack = f"they need {reserved + wanted * per_slot} bytes of LDS, and a workgroup has {room}"
