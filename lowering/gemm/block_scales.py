@@ -87,7 +87,8 @@ class BlockScales:
     def _spread(self, shape: tuple[int, int], target: Target) -> Blocked:
         """A lane that decodes scales takes neighbours, which come from the same dwords."""
         share = math.prod(shape) // (self.schedule.wave_count * target.wave_size)
-        run = max(1, min(share, shape[0], _LONGEST_RUN)) if self.b.has_decoded_scales else 1
+        decodes = self.b.has_decoded_scales or self.b.has_mx_scales
+        run = max(1, min(share, shape[0], _LONGEST_RUN)) if decodes else 1
         runs = distribution.blocks_first((shape[0] // run, shape[1]), 1, self.schedule, target)
         return replace(runs, per_lane=(run, 1))
 
