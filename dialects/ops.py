@@ -143,6 +143,7 @@ def dequantize(
     interleaved: bool = False,
     offsets: ir.Value | None = None,
     table: Sequence[float] = (),
+    short_scales: bool = False,
 ) -> ir.Value:
     """Only untiled tensors need `block`; the shapes of tiles show it. `offsets` can only take the
     place of `zero_points`."""
@@ -155,6 +156,7 @@ def dequantize(
         interleaved=interleaved or None,
         offsets=offsets is not None or None,
         table=ir.DenseF32ArrayAttr.get(list(table)) if table else None,
+        short_scales=short_scales or None,
     )
 
 

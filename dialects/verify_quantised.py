@@ -157,7 +157,9 @@ def _repeat(op: ir.Operation) -> None:
 @verifies("mx.dequantize")
 def _dequantize(op: ir.Operation) -> None:
     _require_dequantisable(op)
-    require_only_attributes(op, "axis", *_DEQUANTIZE_OPTIONS)
+    require_only_attributes(op, "axis", "short_scales", *_DEQUANTIZE_OPTIONS)
+    if type(attribute_of(op, "short_scales", False)) is not bool:
+        raise Error("needs 'short_scales' to be true or false")
     if not has_encodings(op):
         return
     axis, is_interleaved = _axis(op), attribute_of(op, "interleaved", False)

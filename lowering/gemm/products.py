@@ -67,6 +67,8 @@ def multiply(
             return way.result(total)
         if schedule.k_waves > 1:
             total = _sum_over_waves(total, output, schedule, target)
+        if isinstance(way, CodeDots):
+            total = way.result(total)
         return ops.convert(Expr(total), element_of(op.results[0].type)).value
 
     pieces = _loop_along_k(ways, matmuls[0], origins, whole, target)

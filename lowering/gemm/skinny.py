@@ -28,6 +28,7 @@ from mxir.lowering.lanes.dequantize import multiplies_e2m1_in_bf16
 
 _MOST_SCALED_ACCUMULATORS = 32 * 32  # of a wave; their products take as many registers again
 _LONGEST_UNPACKED_STEP = 64  # a longer one holds so much of A and B that it spills
+_HEADROOM = 16  # E8M0 scales over this are short ones, and bf16 still holds every weight
 
 
 def _scales_e2m1(b: Operand, how: Multiplier) -> bool:
@@ -122,6 +123,12 @@ class CodeDots:
         is_biased = has_nibbles and self.b.offsets is not None and self._scales_accumulator
         return NIBBLE_BIASES[self.how.b] if is_biased else 0
 
+    @property
+    def _has_short_scales(self) -> bool:
+        """With these, e2m1 takes one FMA for each pair of weights, in place of two products."""
+        is_multiplied = _scales_e2m1(self.b, self.how) and multiplies_e2m1_in_bf16(self.target)
+        return is_multiplied and (self.b.has_mx_scales or self.b.is_nvfp4)
+
     def _fetch_scales(self, blocks: BlockScales, fetch: Fetch) -> ir.Value:
         if self.b.offsets:
             return blocks.fetch_pairs(fetch, self._bias)
@@ -129,9 +136,12 @@ class CodeDots:
         are_shared = self.schedule.tile[0] <= INSTRUCTION_SIZE and self.accumulator.transposed
         if are_shared and self._scales_accumulator and element_of(scales.type) != F16:
             return ops.convert(Expr(scales), F32).value  # once for all the lanes that share one
-        if _scales_e2m1(self.b, self.how) and multiplies_e2m1_in_bf16(self.target):
-            return ops.convert(Expr(scales), BF16).value
+        if self._has_short_scales:
+            return (ops.convert(Expr(scales), BF16) * (1 / _HEADROOM)).value
         return scales
+
+    def result(self, total: ir.Value) -> ir.Value:
+        return (Expr(total) * _HEADROOM).value if self._has_short_scales else total
 
     def add(self, fetch: Fetch, accumulators: list[ir.Value]) -> list[ir.Value]:
         """Past the end of K, A is zero, and B's values are finite."""
@@ -168,6 +178,7 @@ class CodeDots:
                     interleaved=attribute_of(b.dequantize, "interleaved", False),
                     offsets=None if on_sums else offset,
                     table=b.table,
+                    short_scales=self._has_short_scales,
                 )
             x = ops.convert_part(activations, lhs, (m, span), (0, start))
             if not on_sums:

@@ -53,6 +53,7 @@ _E2M1_MAGNITUDES_IN_FP8 = {E4M3: (0x3C383000, 0x4C484440), E5M2: (0x3E3C3800, 0x
 SCALED_CONVERSIONS = (E4M3, E5M2, E2M1)
 # In bf16 the least that leaves room for a code, and in f16 one that spares a shift.
 NIBBLE_BIASES = {BF16: 16, F16: 64}
+E2M1_BIAS, _BF16_OF_E2M1_BIAS = 22, 0x41B0
 
 # The power of two whose last place is 1, so that its mantissa takes an integer as it is; its
 # bits; and how many bits of codes fit into the mantissa at once.
@@ -387,6 +388,35 @@ def e2m1_in_bf16(codes: Registers) -> Registers:
                 selectors = bytes([byte, ZERO_SELECTOR, 4 + byte, ZERO_SELECTOR])
                 copies = Expr(emitter().select_bytes(odd, even, selectors)) * (1 << 12 | 1 << 6)
                 yield group[2 * byte :][:2], _halves(copies & 0x81C081C0, BF16) * 2.0**126
+
+    return _registers(codes, pairs())
+
+
+def biased_e2m1_in_bf16(codes: Registers) -> Registers:
+    """Neighbours, each too large by `E2M1_BIAS`, for a chip whose selectors are nibbles.
+
+    They lie from 16 to 28, so only their low bytes differ. Where a code's sign is set, a lookup
+    gives the top bit of its entry eight times. The difference of two lookups then leaves each code
+    the entry for its own sign.
+    """
+    high, low = divmod(_BF16_OF_E2M1_BIAS, 256)
+    steps = [int(8 * magnitude) for magnitude in _E2M1_MAGNITUDES]
+    positive, negative = (bytes(first + x for x in steps) for first in (low, 0xFF - low))
+
+    def looked_up(table: bytes, selectors: Expr) -> Expr:
+        first, last = (int.from_bytes(x, "little") for x in (table[:4], table[4:]))
+        halves = Expr.of("i32", last), optional_ops().in_register(first)
+        return Expr(emitter().select_bytes(*(x.value for x in halves), selectors))
+
+    def pairs() -> Pairs:
+        for group, dword in dwords_of_codes(codes):
+            for half in range(2):
+                four = dword >> 16 * half
+                lows = looked_up(positive, four) - looked_up(negative, four ^ 0x8888)
+                for pair in range(2):
+                    selectors = bytes([2 * pair, 4, 2 * pair + 1, 4])
+                    bits = emitter().select_bytes(Expr.of("i32", high).value, lows.value, selectors)
+                    yield group[4 * half + 2 * pair :][:2], _halves(Expr(bits), BF16)
 
     return _registers(codes, pairs())
 

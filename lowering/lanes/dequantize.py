@@ -119,6 +119,8 @@ def multiplies_e2m1_in_bf16(target: Target) -> bool:
 def _of_mx_codes(op: ir.Operation, target: Target, held: Registers, scales: PerBlock) -> Registers:
     code, result = element_of(op.operands[0].type), element_of(op.results[0].type)
     if (code, result) == (E2M1, BF16) and multiplies_e2m1_in_bf16(target):
+        if attribute_of(op, "short_scales", False):
+            return _unbiased(codes.biased_e2m1_in_bf16(held), codes.E2M1_BIAS, scales)
         return _scaled(codes.e2m1_in_bf16(held), scales, result)
     # An MX code times a power of two is exact in bf16, and so is e2m1 times e4m3.
     is_short = scales.element == E8M0 or (code, scales.element) == (E2M1, E4M3)
@@ -217,6 +219,16 @@ def _scaled(
         # A NaN from these types has an empty low half, so rounding needs no test for one.
         return codes.high_halves(by_group(lambda *given: _rounded_to_high_half(in_f32(*given))))
     return by_group(lambda *given: ops.convert(in_f32(*given), result))
+
+
+def _unbiased(values: Registers, bias: int, scales: PerBlock) -> Registers:
+    """`(value - bias) * scale` in one FMA. The bias times each scale must be exact in bf16."""
+
+    def scaled(group: Group) -> ir.Value:
+        scale = scales.vector(group, BF16)
+        return Expr(values.take(group)).apply("math.fma", scale, scale * -bias).value
+
+    return Registers(values.layout, ((group, scaled(group)) for group in values.groups))
 
 
 def _rounded_to_high_half(value: Expr) -> Expr:

@@ -125,6 +125,9 @@ class OptionalOps(Protocol):
     def widened_pair(self, code: Element, dword: Expr, number: int, result: Element) -> ir.Value:
         """That pair of the dword's fp8 codes, as f16 or f32."""
 
+    def in_register(self, number: int) -> Expr:
+        """An i32 that stays in a lane's register, where a constant would be moved for each use."""
+
     def dot2(self, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
         """`total` plus the products of two pairs of f16, or of bf16."""
 

@@ -105,6 +105,12 @@ def and_or(dword: Expr, mask: int, bits: int) -> Expr:
     )
 
 
+def in_register(number: int) -> Expr:
+    """The product of two neighbours is even, which the driver does not know."""
+    lane = Expr(emit(THREAD_ID, [], to_type("i32")))
+    return lane * (lane + 1) & 1 ^ Expr.of(I32, number)
+
+
 def widened_pair(code: Element, dword: Expr, number: int, result: Element) -> ir.Value:
     half = (dword >> 16 * number).cast("arith.trunci", "i16")
     bytes_, type_ = bitcast(half.value, to_type("vector<2xi8>")), ir.TypeAttr.get(to_type(code))

@@ -64,6 +64,12 @@ func.func @foreign_scales(%x0: !codes, %x1: tensor<2x16xf16, #single>) {
   return
 }
 
+func.func @short_scales(%x0: tensor<64x16xui4, #single>, %x1: f16) {
+  // expected-error @+1 {{needs 'short_scales' to be true or false}}
+  %y = "mx.dequantize"(%x0, %x1) {axis = -2, short_scales = 1} : (tensor<64x16xui4, #single>, f16) -> tensor<64x16xf16, #single>
+  return
+}
+
 func.func @interleaved(%x0: tensor<64x16xui4, #single>, %x1: f16) {
   // expected-error @+1 {{whole dwords of interleaved codes}}
   %y = "mx.dequantize"(%x0, %x1) {axis = -2, interleaved = true} : (tensor<64x16xui4, #single>, f16) -> tensor<64x16xf16, #single>

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from lanes import findings, lane_kernel, run, with_constants
-from ml_dtypes import bfloat16, float8_e4m3fn
+from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e8m0fnu
 from support import PTXAS, exact, needs, poisoned, random, relative_error
 
 import mxir
@@ -76,6 +76,20 @@ def test_int4(rng, m, dtype, is_repacked):
 def test_mx_weights(rng, m, dtype, format_):
     w = mxir.quantize(random(rng, (72, 320), "f4"), format_)
     assert_right(random(rng, (m, 320), dtype), w.T, w.dequantize().T)
+
+
+@pytest.mark.parametrize("m", [8, 80])
+@pytest.mark.parametrize("scale_type", [float8_e8m0fnu, float8_e4m3fn])
+def test_every_e2m1_code_under_every_scale(rng, m, scale_type):
+    """Each row of A picks one weight, over 8 so that the largest stay finite."""
+    codes, block = rng.integers(0, 16, (256, 512), "u1"), 32 if scale_type is float8_e8m0fnu else 16
+    scales = np.arange(256, dtype="u1")[:, None].repeat(512 // block, 1)
+    parts = codes[:, ::2] | codes[:, 1::2] << 4, scales
+    w = mxir.MxTensor(*parts, "e2m1") if block == 32 else mxir.Nvfp4Tensor(*parts, 1.0)
+    x = (np.eye(512)[picked := rng.choice(512, m)] / 8).astype(bfloat16)
+    weights = exact(codes.view(float4_e2m1fn)) * exact(scales.view(scale_type))[:, :1]
+    got = mxir.gemm(x, w.T, out_dtype="f4", **ON)
+    np.testing.assert_array_equal(got, weights.T[picked] / 8)
 
 
 @pytest.mark.parametrize(("m", "k"), [(1, 512), (16, 96), (80, 320), (81, 384)])
