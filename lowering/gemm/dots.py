@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from mlir import ir
@@ -44,7 +44,9 @@ class TileDots:
     def add(self, fetch: Fetch, accumulators: list[ir.Value]) -> list[ir.Value]:
         products = list(zip(self.pairs, self.multipliers, accumulators, strict=True))
         if any(how.scaling is not Scaling.OPERANDS for how in self.multipliers):
-            return [self._add_scaled(fetch, a, b, how, c) for (a, b), how, c in products]
+            # Products with the same A share its tile.
+            plain = functools.cache(lambda x, element: fetch(lambda y: y.values(x, element)))
+            return [self._add_scaled(fetch, plain, *pair, how, c) for pair, how, c in products]
         # All tiles come before the first dot, so that one barrier serves them.
         terms = functools.cache(functools.partial(self._terms, fetch))
         ready = [(terms(a, how.a, how), terms(b, how.b, how), c) for (a, b), how, c in products]
@@ -69,7 +71,13 @@ class TileDots:
         return [x.value if direct else ops.convert_layout(x.value, encoding) for x in terms]
 
     def _add_scaled(
-        self, fetch: Fetch, a: Operand, b: Operand, how: Multiplier, accumulator: ir.Value
+        self,
+        fetch: Fetch,
+        plain: Callable[[Operand, Element], ir.Value],
+        a: Operand,
+        b: Operand,
+        how: Multiplier,
+        accumulator: ir.Value,
     ) -> ir.Value:
         """A scaled dot for each instruction along K, or for each block if its sum is scaled."""
         is_native = how.scaling is Scaling.INSTRUCTION
@@ -81,10 +89,14 @@ class TileDots:
         if self.schedule.k_waves > 1 or self.schedule.direct_a or self.schedule.direct_b:
             raise Error("has MX scales that go through LDS, so no k_waves and no direct operands")
         scale, run = (E8M0, MX_BLOCK) if is_native else (F32, step)
-        sides = [
-            (x, *self._tile_and_scales(fetch, x, element, scale, run))
-            for x, element in ((a, how.a), (b, how.b))
-        ]
+
+        def tile_and_scales(operand: Operand, element: Element) -> tuple[ir.Value, ir.Value]:
+            if operand.factor.scaled_depth:
+                return self._tile_and_scales(fetch, operand, element, scale, run)
+            one = constant(to_type(scale), I8_CODE_DIVISOR if element == I8 else 1)
+            return plain(operand, element), one
+
+        sides = [(x, *tile_and_scales(x, element)) for x, element in ((a, how.a), (b, how.b))]
         for start in range(0, self.schedule.tile[2], step):
             (x, x_scales), (y, y_scales) = (self._slice(*side, start, step, run) for side in sides)
             accumulator = emit(
@@ -97,9 +109,6 @@ class TileDots:
     ) -> tuple[ir.Value, ir.Value]:
         """The scales have an element for each `run` of K. Those that need widening get it here,
         once for the workgroup, on their way into LDS."""
-        if not operand.factor.scaled_depth:
-            one = constant(to_type(scale), I8_CODE_DIVISOR if element == I8 else 1)
-            return fetch(lambda x: x.values(operand, element)), one
         assert operand.scales is not None
         repeat = producer(operand.scales, "mx.repeat")
         is_padded = any(may_be_padded(a.code) for a, _ in self.pairs)

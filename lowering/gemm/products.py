@@ -72,7 +72,16 @@ def multiply(
         return ops.convert(Expr(total), element_of(op.results[0].type)).value
 
     pieces = _loop_along_k(ways, matmuls[0], origins, whole, target)
-    return [list(map(result, matmuls, accumulators)) for accumulators in pieces]
+    results = [list(map(result, matmuls, accumulators)) for accumulators in pieces]
+    return list(map(_in_one_encoding, results))
+
+
+def _in_one_encoding(tiles: list[ir.Value]) -> list[ir.Value]:
+    """In a GEMV, codes of different widths lie differently among the lanes."""
+    first = tile_type(tiles[0].type).encoding
+    return [
+        x if tile_type(x.type).encoding == first else ops.convert_layout(x, first) for x in tiles
+    ]
 
 
 def _ways(

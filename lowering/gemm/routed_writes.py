@@ -11,7 +11,7 @@ from mxir.dialects import ops
 from mxir.dialects.attributes import array_type, attribute_of, tile_type, to_type
 from mxir.dialects.elements import F32, I32, I64, Element
 from mxir.dialects.expr import Expr, constant, emit
-from mxir.dialects.support.bindings import at, error_at
+from mxir.dialects.support.bindings import at, error_at, producer
 from mxir.dialects.types import TileType
 from mxir.lowering.gemm.distribution import stored_result
 from mxir.lowering.gemm.groups import Rows
@@ -46,7 +46,9 @@ class RoutedTiler(Tiler):
         """Only the first row of a tile counts."""
         value, _, choices, *weights = self.writes[0].operands
         row, column = place[0], place[1] * self.schedule.tile[1]
-        matrices = ops.size(array_behind(self.matmuls[0].operands[1]), 0)
+        array = array_behind(self.matmuls[0].operands[1])
+        field = producer(array, "mx.field")  # it has no sizes of its own
+        matrices = ops.size(field.operands[0] if field else array, 0)
         if self.schedule.piece.tile[0] != self.schedule.tile[0]:
             raise error_at(self.writes[0], "needs a tile whose M is a power of two")
 

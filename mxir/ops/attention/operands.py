@@ -27,6 +27,7 @@ MAX_LENGTH = 2**30 - 1
 ARRAYS = ("q", "k", "v", "mask", "sinks", "lengths", "pages", "out")
 
 _LARGEST_FACTOR = 1e30
+_LARGEST_CAP = 1e4  # it multiplies the error of the fast tanh
 _AXES = {"q": "[batch, heads, Lq, D]", "k": "[batch, kv_heads, Lk, D]"}
 _AXES |= {"v": "[batch, kv_heads, Lk, Dv]", "out": "[batch, heads, Lq, Dv]"}
 _AXES |= {"sinks": "[heads]", "lengths": "[batch]", "pages": "[batch, max_pages]"}
@@ -49,9 +50,9 @@ class Options:
         if scale is not None and not (_is_real(scale) and abs(float(scale)) <= _LARGEST_FACTOR):
             raise Error(f"scale must be a number from -1e30 to 1e30, not {scale!r}")
         if softcap is not None and not (
-            _is_real(softcap) and 1 / _LARGEST_FACTOR <= float(softcap) <= _LARGEST_FACTOR
+            _is_real(softcap) and 1 / _LARGEST_FACTOR <= float(softcap) <= _LARGEST_CAP
         ):
-            raise Error(f"softcap must be a number from 1e-30 to 1e30, or None, not {softcap!r}")
+            raise Error(f"softcap must be a number from 1e-30 to 1e4, or None, not {softcap!r}")
         if window is not None:
             if not (_is_real(window) and isinstance(window, numbers.Integral) and window > 0):
                 raise Error(f"window must be a positive integer or None, not {window!r}")

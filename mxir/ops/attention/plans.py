@@ -156,6 +156,8 @@ class AttentionPlan(BasePlan[AttentionSchedule]):
         """`options` may give other values for the planned `scale`, `window` and `softcap`."""
         if stream is not None:
             require_streams(self._device, stream)
+        if unknown := options.keys() - vars(self._options):
+            raise Error(f"attention has no argument {min(unknown)!r}")
         chosen = replace(self._options, **options).checked() if options else self._options
 
         def execute(call: Call) -> running.Queued | None:

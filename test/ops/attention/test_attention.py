@@ -5,7 +5,7 @@ import pytest
 from attentions import assert_attended, in_pages, random_heads, run_and_check, spoiled_past
 from chips import FAMILIES
 from ml_dtypes import bfloat16
-from support import poisoned, random, relative_error, sparse
+from support import exact, poisoned, random, relative_error, sparse
 
 import mxir
 
@@ -18,6 +18,8 @@ def test_one_kernel_takes_any_lengths(chip, rng):
     for sizes in ((2, 1, 1, 70, 1), (1, 3, 3, 150, 40), (1, 2, 2, 1, 129), (1, 1, 1, 3, 0)):
         arrays = random_heads(rng, *sizes, 32)
         assert_attended(plan(*arrays), *arrays, causal=True)
+    with pytest.raises(mxir.Error, match="no argument 'windw'"):
+        plan(*arrays, windw=3)
 
 
 @pytest.mark.parametrize("chip", [pytest.param(x, marks=pytest.mark.slow) for x in FAMILIES])
@@ -61,6 +63,13 @@ def test_scores_far_apart(chip, queries, rng):
     plan = mxir.plan_attention(q, k, v, scale=1, target=chip)
     for scale in (np.log(2), -np.log(2), 0):  # they become 1, -1 and 0 in base 2
         assert_attended(plan(q, k, v, scale=scale), q, k, v, scale=scale)
+
+
+@pytest.mark.slow
+def test_scores_of_ten_million(rng):
+    q, k, v = random_heads(rng, 1, 1, 1, 70, 1, 16)
+    scale = 1e7 / abs(exact(q) @ exact(k).mT).max()
+    run_and_check("gfx1201", q, k, v, scale=scale)
 
 
 @pytest.mark.slow
@@ -218,6 +227,7 @@ PAGED = {"k": zeros(3, 2, 16, 16), "v": zeros(3, 2, 16, 16)}
         ({"window": 0, "causal": True}, "window must be a positive integer"),
         ({"scale": np.nan}, "scale must be a number"),
         ({"softcap": 0}, "softcap must be a number"),
+        ({"softcap": 1e6}, "softcap must be a number from 1e-30 to 1e4"),
         ({"lengths": np.int64([1, 2])}, "lengths must hold int32"),
         ({"lengths": np.int32([5, 6])}, r"lengths\[1\] is 6, but must be from 0 to 5"),
         ({"lengths": np.int32([-1, 5])}, r"lengths\[0\] is -1"),

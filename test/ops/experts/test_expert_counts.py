@@ -48,3 +48,10 @@ def test_gathered_rows_are_asynchronous_copies():
         assert "mx.gather" not in loop
         assert "mx.load" not in loop
         assert kernel.report.loop.mem == plain.report.loop.mem
+
+
+def test_the_gate_and_up_share_a_tile_of_x_when_their_sums_are_scaled():
+    w, x = blank_weights("mxfp4"), np.zeros((4096, SIZE), "f2")
+    [gated] = mxir.plan_gated_gemm(x, w[0], w[1], target="gfx950").kernels
+    [plain] = mxir.plan(x, w[0], target="gfx950", schedule=gated.schedule).kernels
+    assert gated.report.lds_bytes < 1.5 * plain.report.lds_bytes

@@ -76,6 +76,8 @@ def test_one_token_reads_only_its_own_experts(rng):
         ("gfx1100", "int4_repacked", "f2", 1),
         ("gfx1201", "permutation", "f2", 6),
         ("gfx950", "dense", bfloat16, 200),
+        ("gfx1201", "Q4_K", "f2", 1),
+        ("gfx942", "nf4", bfloat16, 1),
         ("sm_90", "Q4_K", "f2", 3),
         ("sm_90", "mxfp4", bfloat16, 200),
     ],
@@ -132,6 +134,8 @@ def test_any_experts_on_a_gpu_stay_inside_the_arrays(tokens, launches, hip, rng)
         ("gfx1100", ("dense", "dense"), 70),
         ("gfx1201", ("Q4_0", "Q4_0"), 9),
         ("gfx1201", ("int4", "dense"), 9),
+        ("gfx1201", ("Q4_0", "Q8_0"), 1),
+        ("gfx950", ("int4", "mxfp4"), 70),
         ("sm_90", ("int4", "Q8_0"), 20),
     ],
 )
