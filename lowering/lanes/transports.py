@@ -249,7 +249,9 @@ class Pointers(Transport):
             start = advance(corner, place.beyond) if place.beyond else corner
             address = self.address(start, place.annotated(place.distance))
             alignment = self._alignment(type_)
-            skipped = zero.value if self.gives_zeros else llvm.mlir_undef(type_)
+            # Waves hold copies of a small tile, and those must agree.
+            is_open = self.is_predicated and not self.gives_zeros
+            skipped = llvm.mlir_undef(type_) if is_open else zero.value
             return ops.when(
                 condition, lambda: [llvm.load(type_, address, alignment=alignment)], [skipped]
             )[0]
