@@ -48,16 +48,17 @@ def test_the_page_runs_on(chip, monkeypatch, capsys):
 
 @pytest.mark.slow
 @needs(all(map(importlib.util.find_spec, ("triton", "torch"))), "Triton and PyTorch")
-def test_the_twins_compute_the_same(rng, monkeypatch):
+def test_the_twins_compute_the_same(rng, monkeypatch, tmp_path):
     import torch
 
-    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
     twins = runpy.run_path(str(TWINS))
 
     def launch(name, grid, *arguments):
-        twins[name][grid](
-            *(torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in arguments)
-        )
+        tensors = (torch.from_numpy(x) if isinstance(x, np.ndarray) else x for x in arguments)
+        with mxir.triton.simulate("gfx1201"):
+            twins[name][grid](*tensors)
 
     def halves(*shape):
         return rng.standard_normal(shape).astype("float16")

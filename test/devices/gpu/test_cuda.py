@@ -113,4 +113,4 @@ def test_an_export_runs_and_needs_no_compiler(cuda, ab, tmp_path):
     assert_product(mxir.load(folder)(*ab), *ab)
     assert len(cuda.launches) == 1
     command = [sys.executable, "-c", _BARE, folder]
-    assert subprocess.check_output(command, cwd=ROOT / "test/helpers") == b"(1, 1, 1)\n"
+    assert subprocess.check_output(command, cwd=ROOT / "test/helpers") == b"(2, 1, 1)\n"

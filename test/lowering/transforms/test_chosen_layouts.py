@@ -45,7 +45,11 @@ def test_a_large_gemm_is_near_the_floor(chip, column_major, promises):
     source = open_kernels.gemm(256, 128, 64, column_major, **promises)
     report = mxir.compile(source, target=chip, waves=8).report
     assert report.loop.mat == 64 and report.loop.cyc <= 1.03 * FLOORS[chip]
-    assert (report.spills, report.bank_conflicts, report.notes) == (0, 0, ())
+    assert (report.spills, report.bank_conflicts) == (0, 0)
+    # Only where both operands are contiguous along K does no tile cross the end of a row.
+    is_clear = bool(promises) or column_major == (False, True)
+    assert bool(report.notes) != is_clear
+    assert all("promise a multiple of 8" in note for note in report.notes)
 
 
 def causal_attention(q, k, v):
