@@ -7,9 +7,10 @@ run: .venv
 	$(BIN)/mxir gemm 1024 1024 1024 --type f16 --target gfx1201
 
 # Two chips, without the slow tests. With MXIR_TEST_ALL=1, everything.
+SELECTION ?= $(if $(MXIR_TEST_ALL),,--quick)
 test: .venv
 	$(BIN)/lit --succinct --verbose test
-	$(BIN)/pytest --numprocesses auto -q $(if $(MXIR_TEST_ALL),,--quick)
+	$(BIN)/pytest --numprocesses auto -q $(SELECTION)
 
 lint: .venv
 	$(BIN)/ruff check .

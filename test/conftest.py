@@ -1,5 +1,4 @@
 import os
-import re
 import sys
 import tempfile
 import types
@@ -11,6 +10,11 @@ pytest_plugins = ["common_fixtures"]
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="two Radeon chips, and no slow tests")
+    parser.addoption(
+        "--sampled",
+        action="store_true",
+        help="those of --quick, and some cases of every other test",
+    )
     parser.addoption(
         "--device",
         default="sim",
@@ -24,20 +28,15 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """`--quick` keeps the tests that are not slow, and whose parameters name no third chip."""
-    if not config.getoption("quick"):
-        return
-    from chips import RADEON
+    import selection
 
-    from mxir.dialects.hardware.targets import TARGETS
-
-    def is_quick(item):
-        words = re.findall(r"\w+(?:-generic)?", item.name.removeprefix(item.originalname))
-        chips = TARGETS.keys() & set(words)
-        return chips <= set(RADEON) and not item.get_closest_marker("slow")
-
-    config.hook.pytest_deselected(items=[x for x in items if not is_quick(x)])
-    items[:] = filter(is_quick, items)
+    kept = set(items)
+    if config.getoption("quick"):
+        kept = set(filter(selection.is_quick, items))
+    elif config.getoption("sampled"):
+        kept = selection.sampled(items)
+    config.hook.pytest_deselected(items=[x for x in items if x not in kept])
+    items[:] = [x for x in items if x in kept]
 
 
 def pytest_configure(config):

@@ -28,6 +28,7 @@ def int4(rng, n, k, dtype, block=32):
         ("bfloat16", "mxfp4", 16, (53.5, 36.5)),
     ],
 )
+@pytest.mark.slow
 def test_the_loops_are_tight_and_round_no_weight(rng, chip, dtype, weights, m, limits):
     """The limits are RDNA3's and RDNA4's: instructions a weight for one row, else cycles."""
     data, scales = np.zeros((4096, 128, 16), "uint8"), np.zeros((4096, 128), dtype)
@@ -51,6 +52,7 @@ def test_the_loops_are_tight_and_round_no_weight(rng, chip, dtype, weights, m, l
 
 @pytest.mark.parametrize("chip", RADEON)
 @pytest.mark.parametrize(("block", "symmetric"), [(16, True), (128, False), (1024, True)])
+@pytest.mark.slow
 def test_skinny_bf16_with_other_blocks(rng, chip, block, symmetric):
     weights = random(rng, (40, 1100), "bfloat16")
     w = mxir.quantize(weights, "int4", block_size=block, symmetric=symmetric)

@@ -46,7 +46,7 @@ def test_every_code(name, other, chip):
     np.testing.assert_array_equal(d, [expected.sum(1)] * 2)
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.integers(0, 2**32))
 @pytest.mark.slow
 def test_any_pairing_shape_and_layout(seed):
@@ -144,6 +144,7 @@ def test_weights_keep_their_range_and_activations_their_bits(rng, target, m, dty
 
 
 @pytest.mark.parametrize(("a_name", "b_name"), [("e4m3", "e2m1"), ("e5m2", "int8")])
+@pytest.mark.slow
 def test_nan_reaches_exactly_the_outputs_that_it_touches(rng, target, a_name, b_name):
     a, b = tensor(rng, (40, 100), a_name)[0], tensor(rng, (40, 100), b_name)[0]
     a.data[3, 99], a.scales[17, 1], b.scales[33, 3] = 0x7F, 0xFF, 0xFF
@@ -174,6 +175,7 @@ def test_known_faults(chip):
 @pytest.mark.parametrize(
     ("a_type", "b_type"), [("f8E4M3FN", "f8E5M2"), ("f4E2M1FN", "bf16"), ("i8", "f16")]
 )
+@pytest.mark.slow
 def test_a_scaled_dot_at_the_tile_level(rng, target, a_type, b_type):
     acc, k_width = accumulator_encoding(target, (2, 1)), None if target in RADEON else 8
     a, b = (

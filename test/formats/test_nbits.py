@@ -72,6 +72,7 @@ def test_each_schedule(rng, target, m, k, options):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.slow
 def test_the_large_tile_rounds_each_weight_once(rng, target, dtype):
     w, values = weights(rng, 136, 200, dtype=dtype, zero_points="packed")
     schedule = mxir.Schedule(tile=(256, 128, 64), waves=(4, 2))

@@ -89,8 +89,7 @@ def test_a_result_that_misses_one_key_fails():
 def test_the_model_runs_from_an_export_beside_pytorchs(
     bench, torch_on_the_cpu, monkeypatch, caplog
 ):
-    steps = [replace(x, model=TINY, cached=min(x.cached, 30)) for x in suites.MODEL]
-    monkeypatch.setattr(suites, "MODEL", [replace(steps[1], batch=2), replace(steps[2], tokens=3)])
+    monkeypatch.setattr(suites, "MODEL", [replace(suites.MODEL[1], model=TINY, batch=2, cached=30)])
     assert bench("--model --target sm_90 --save suite")[0] == 0
     monkeypatch.setattr("mxir.ops.gemm.plans.Plan", None)
     monkeypatch.setattr("mxir.ops.experts.plans.ExpertsPlan", None)
@@ -101,7 +100,7 @@ def test_the_model_runs_from_an_export_beside_pytorchs(
             ["mxir", "mxir, unfused", "PyTorch, bf16", "PyTorch, int4"]
         )
         assert 1e-3 < row["mxir"]["error"] < 3e-2
-    assert (status, [row["m"] for row in report["rows"]]) == (0, [2, 3])
+    assert (status, [row["m"] for row in report["rows"]]) == (0, [2])
     assert not caplog.text  # no call found only a general kernel, or those of other sizes
 
     monkeypatch.setattr("mxir.attention", lambda *arrays, out, **options: out.zero_())

@@ -97,6 +97,7 @@ def test_a_saved_suite_runs_without_the_compiler(bench, hip, monkeypatch):
 @pytest.mark.parametrize(
     ("spoiled", "cause"), [(1, "differs from the reference"), (3, "gives other bits")]
 )
+@pytest.mark.slow
 def test_a_launch_that_does_nothing_is_reported(bench, cuda, monkeypatch, spoiled, cause):
     def simulate(ptx, grid, values, real=cuda._simulate):
         launches.append(values)
@@ -120,6 +121,7 @@ def test_errors_of_the_runtime_and_of_peers_leave_the_other_rows(bench, hip):
     assert (status, "read: differs from the reference" in out) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_log_keeps_its_types_strides_and_batch(bench, hip):
     Path("gemms.log").write_text(
         "rocblas-bench -f gemm_strided_batched -r f32_r --transposeA T --transposeB N -m 24 -n 5 "

@@ -94,6 +94,7 @@ def test_the_lists_of_other_ops_are_kept(file):
     assert GEMMS.winners(file) == GEMMS.winners(SAMPLE)
 
 
+@pytest.mark.slow
 def test_a_gpu_ranks_by_time_and_a_model_does_not_overrule_it(tune, file, hip, monkeypatch):
     default = schedule_for(*SMALL)
     monkeypatch.setattr(Plan.time, "__defaults__", (1,))

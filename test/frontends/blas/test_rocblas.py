@@ -79,6 +79,7 @@ def test_the_enums_have_rocblas_values():
         ((C128, C128, C128), 1e-14),
     ],
 )
+@pytest.mark.slow
 def test_every_row_of_the_type_table(handle, rng, types, tolerance):
     arguments = problem(gemm_ext2, rng, types)
     assert gemm_ext2(handle, **arguments) == Status.SUCCESS

@@ -107,6 +107,7 @@ def test_opcheck(name):
     assert set(results.values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
 def test_compile_keeps_each_gemm_as_one_op():
     x, w = half(M, K), half(N, K)
     int4, mx, graphs = mxir.quantize(w, "int4"), mxir.quantize(w, "mxfp4"), []

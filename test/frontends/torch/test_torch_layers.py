@@ -113,6 +113,7 @@ def test_a_filter_and_the_share_of_the_parameters(caplog):
 
 
 @pytest.mark.parametrize("format_", ["int4", "mxfp4"])
+@pytest.mark.slow
 def test_the_surface_of_nn_linear(format_):
     linear, x = nn.Linear(32, 4).half(), torch.randn(2, 32).half()
     layer = Linear(linear, format_)
@@ -171,6 +172,7 @@ def test_a_cast_does_not_erase_tiny_scales():
 @pytest.mark.parametrize(
     ("format_", "options"), [("int4", {"symmetric": False}), ("mxfp6", {}), (None, {})]
 )
+@pytest.mark.slow
 def test_building_on_the_meta_device(format_, options):
     model, x = nn.Sequential(nn.Linear(40, 4)).half(), torch.randn(2, 40).half()
     replace_linears(model, format_, **options)

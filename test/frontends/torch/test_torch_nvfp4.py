@@ -10,6 +10,7 @@ torch = pytest.importorskip("torch")
 Linear = mxir.torch.Linear
 
 
+@pytest.mark.slow
 def test_a_layer_computes_traces_and_reloads():
     torch.manual_seed(0)
     linear, x = torch.nn.Linear(64, 16), torch.randn(5, 64).half().requires_grad_()

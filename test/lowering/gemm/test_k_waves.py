@@ -29,6 +29,7 @@ def weights(rng, kind, n, k):
 @pytest.mark.parametrize("chip", [*CHIPS, "sm_90"])
 @pytest.mark.parametrize("kind", ["dense", "int4", "int4 with zero points"])
 @pytest.mark.parametrize("case", SCHEDULES)
+@pytest.mark.slow
 def test_any_number_of_iterations(rng, chip, kind, case):
     if chip == "gfx1100" and kind != "dense" and SCHEDULES[case].direct_b:
         with pytest.raises(mxir.Error, match="cannot let this quantised operand skip LDS"):
@@ -58,6 +59,7 @@ def test_other_types_and_an_epilogue(rng, dtype):
 
 @pytest.mark.parametrize("chip", ["gfx1100", "gfx1201", "sm_90"])
 @pytest.mark.parametrize("format_", ["int4", "mxfp4"])
+@pytest.mark.slow
 def test_few_rows_times_a_wide_layer_take_one_launch(chip, format_):
     w = mxir.quantize(np.ones((1, 4096), "float16"), format_)
     parts = (np.zeros((3072, *x.shape[1:]), x.dtype) for x in (w.data, w.scales))

@@ -69,6 +69,7 @@ def test_the_f32_loop_is_mostly_fmas(radeon):
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "f32"])
+@pytest.mark.slow
 def test_a_full_epilogue_does_not_spill(target, dtype):
     a, c = (placeholder((4096, 4096), dtype_named(name)) for name in ("f16", dtype))
     [kernel] = mxir.plan(a, a.T, c, bias=c[0], activation="gelu", target=target).kernels

@@ -33,6 +33,7 @@ OPERANDS = {
 
 
 @pytest.mark.parametrize("case", OPERANDS)
+@pytest.mark.slow
 def test_packed_elements_stay_in_registers(target, case):
     kernels = mxir.plan(*OPERANDS[case](), target=target).kernels
     assert [kernel.report.scratch_bytes for kernel in kernels] == [0] * len(kernels)

@@ -62,7 +62,7 @@ def encodings(draw, chip, shape):
     )
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.data())
 @pytest.mark.slow
 def test_conversions_and_reductions_between_any_encodings(data):

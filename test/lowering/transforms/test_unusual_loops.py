@@ -100,6 +100,7 @@ LOOPS = {
 
 @pytest.mark.parametrize("chip", ["gfx1201", "sm_90"])
 @pytest.mark.parametrize("case", LOOPS)
+@pytest.mark.slow
 def test_a_loop_keeps_its_sum(rng, chip, case):
     body, tiles = LOOPS[case]
     # Its edges are "none", so the checker sees a load for an iteration past the last.

@@ -31,6 +31,7 @@ def test_shapes(rng, target, dtype, shape):
 
 
 @pytest.mark.parametrize("layout", ["rc", "rr", "cr", "cc"])
+@pytest.mark.slow
 def test_layouts_on_the_schedule_of_large_problems(rng, target, layout):
     large = np.empty((4096, 4096), "float16")
     schedule = mxir.plan(large, large.T, target=target, out_dtype="float32").schedule
@@ -115,6 +116,7 @@ def test_wide_types(rng, target, dtype, layout, tolerance):
         ("int8 int4", "rr"),
     ],
 )
+@pytest.mark.slow
 def test_integer_sums_are_exact(rng, target, types, layout):
     a_type, b_type = types.split()
     a, b = random(rng, (68, 300), a_type, layout[0]), random(rng, (300, 44), b_type, layout[1])
@@ -130,6 +132,7 @@ def test_the_integer_epilogue_wraps(rng):
 
 
 @pytest.mark.parametrize(("a_type", "b_type"), list(zip(FP8, FP8[1:] + FP8[:1], strict=True)))
+@pytest.mark.slow
 def test_fp8(rng, target, a_type, b_type):
     a, b = random(rng, (33, 144), a_type), random(rng, (144, 48), b_type)
     plan = mxir.plan(a, b, target=target)

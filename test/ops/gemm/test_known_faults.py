@@ -84,6 +84,7 @@ def test_unused_halves_of_accumulators_are_no_results(target):
         ((-8, "int4"), (7, "int4"), -896),
     ],
 )
+@pytest.mark.slow
 def test_signs_of_integers(target, a, b, expected):
     assert (
         gemm(np.full((1, 16), *a), np.full((16, 1), *b), dtype="int32", target=target) == expected
@@ -119,6 +120,7 @@ def test_a_missing_instruction_is_worked_around(target):
         ("float8_e5m2fnuz", 57344, NAN),
     ],
 )
+@pytest.mark.slow
 def test_a_finite_sum_saturates_an_fp8_result(radeon, dtype, largest, infinity):
     got = gemm(
         half([[512], [-512], [0.25], [np.inf], [NAN]]), half([[512]]), None, dtype, target=radeon
@@ -127,6 +129,7 @@ def test_a_finite_sum_saturates_an_fp8_result(radeon, dtype, largest, infinity):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.slow
 def test_one_row_rounds_no_weight_with_float_zero_points(rng, radeon, dtype):
     data, x = random(rng, (40, 8, 16), "uint8"), random(rng, (1, 256), dtype)
     w = mxir.NBitsTensor(data, *(random(rng, (40, 8), dtype) for _ in range(2)), k=256)

@@ -87,6 +87,7 @@ def test_any_views(data):
 
 @pytest.mark.parametrize("layout", ["rc", "rr", "cr"])
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
+@pytest.mark.slow
 def test_padded_rows_that_end_inside_a_dword(rng, target, dtype, layout):
     """Wide loads lose the last bytes of such an array, unless its last tile is read narrowly."""
 
@@ -162,6 +163,7 @@ def dense(rng, shape, dtype, order="r"):
 
 @pytest.mark.parametrize("layout", ["rc", "cr"])
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
+@pytest.mark.slow
 def test_rows_that_are_aligned_only_to_an_element(rng, target, dtype, layout):
     def operands(m, n, k):
         return dense(rng, (m, k), dtype, layout[0]), dense(rng, (k, n), dtype, layout[1])
@@ -206,6 +208,7 @@ def spread(values, pitch, order="r"):
 
 
 @pytest.mark.parametrize("pitch", [2**21 - 4096, 2**21 - 4095])
+@pytest.mark.slow
 def test_matrices_past_4_gib_go_through_descriptors(rng, target, pitch):
     """B is that large along N and along K, and so is the result along N."""
     for order, (k, n) in {"c": (131, 1100), "r": (1100, 19)}.items():
@@ -218,6 +221,7 @@ def test_matrices_past_4_gib_go_through_descriptors(rng, target, pitch):
 
 @pytest.mark.parametrize("m", [1, 16, 70])
 @pytest.mark.parametrize("chip", ["gfx1100", "gfx1201", "sm_90"])
+@pytest.mark.slow
 def test_weights_of_more_than_2_to_the_32_codes(rng, chip, m):
     a, weights = random(rng, (m, 576), "f2"), mxir.quantize(random(rng, (1100, 576), "f4"), "mxfp4")
     far = mxir.MxTensor(spread(weights.data, 2**21 - 4096), spread(weights.scales, 2**21), "e2m1")
@@ -239,6 +243,7 @@ def test_a_plan_for_a_huge_matrix_refuses_rows_too_far_apart(rng):
 @pytest.mark.parametrize(
     ("n", "k"), [(3999, 4003), (128256, 16384)], ids=["unaligned", "past 2 GiB"]
 )
+@pytest.mark.slow
 def test_awkward_operands_keep_the_matrix_cores_busy(rng, chip, n, k):
     a, b = sparse((4001, k), (k, 1), "f2"), sparse((k, n), (n, 1), "f2")
     plan = mxir.plan(a, b, target=chip, device="sim")
