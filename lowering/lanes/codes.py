@@ -405,8 +405,8 @@ def biased_e2m1_in_bf16(codes: Registers) -> Registers:
 
     def looked_up(table: bytes, selectors: Expr) -> Expr:
         first, last = (int.from_bytes(x, "little") for x in (table[:4], table[4:]))
-        halves = Expr.of("i32", last), optional_ops().in_register(first)
-        return Expr(emitter().select_bytes(*(x.value for x in halves), selectors))
+        upper, lower = Expr.of("i32", last), optional_ops().in_register(first)
+        return Expr(emitter().select_bytes(upper.value, lower.value, selectors))
 
     def pairs() -> Pairs:
         for group, dword in dwords_of_codes(codes):
