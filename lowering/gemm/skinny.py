@@ -28,7 +28,7 @@ from mxir.lowering.lanes.dequantize import multiplies_e2m1_in_bf16
 
 _MOST_SCALED_ACCUMULATORS = 32 * 32  # of a wave; their products take as many registers again
 _LONGEST_UNPACKED_STEP = 64  # a longer one holds so much of A and B that it spills
-_HEADROOM = 16  # E8M0 scales over this are short ones, and bf16 still holds every weight
+_HEADROOM = 16  # divided by this, every E8M0 scale is short, and bf16 still holds every weight
 
 
 def _scales_e2m1(b: Operand, how: Multiplier) -> bool:

@@ -69,7 +69,7 @@ def invariant_loads(function: ir.Operation) -> set[ir.Operation]:
     """
     found: set[ir.Operation] = set()
     for op in children(body(function)):
-        if op.name in ops.WRITES_MEMORY or walk(op, *ops.WRITES_MEMORY):
+        if walk(op, *ops.WRITES_MEMORY):
             break
         if op.name in ("scf.for", "scf.while"):
             found.update(walk(op, "memref.load"))
