@@ -78,12 +78,18 @@ class _Transfer(NamedTuple):
         assert encoding is not None
         return wave_count(encoding)
 
+    @property
+    def edges(self) -> Sequence[str]:
+        """A copy cannot have "any" beside "zero", but zeros do where any value would."""
+        edges = queries.edges_of(self.load)
+        return ["zero"] * len(edges) if set(edges) == {"any", "zero"} else edges
+
     def obstacle(self, target: Target) -> str | None:
         if queries.masks_of(self.load):
             return "takes no mask"
         array, *origin = self.load.operands
-        edges, buffer = queries.edges_of(self.load), lds_type(self.ring.type)
-        return obstacle_to_copy(viewed_type(array), origin, edges, buffer, self.waves, target)
+        buffer = lds_type(self.ring.type)
+        return obstacle_to_copy(viewed_type(array), origin, self.edges, buffer, self.waves, target)
 
     def copy_after(self, op: ir.Operation, target: Target) -> None:
         array, *origin = self.load.operands
@@ -92,7 +98,7 @@ class _Transfer(NamedTuple):
             with _right_after(origin[0]), at(self.load):  # so that it stays outside the loop
                 origin[0] = ops.convert_layout(origin[0], encoding)
         with ir.InsertionPoint.after(op), at(self.load):
-            copy = ops.lds_copy(array, origin, self.slot.result, queries.edges_of(self.load))
+            copy = ops.lds_copy(array, origin, self.slot.result, self.edges)
         self.slot.move_before(copy)
         erase(self.store)
         erase(self.load)
@@ -212,9 +218,7 @@ def _in_prologue(
         for x in _transfers(before)
         if (x.ring, x.stage) in stages.items() and x.load in before and not x.obstacle(target)
     ]
-    # A first iteration that checks more than the others keeps its load.
-    edges = {x.ring: queries.edges_of(x.load) for x in transfers}
-    own = [*takewhile(lambda x: not x.ahead and queries.edges_of(x.load) == edges[x.ring], first)]
+    own = [*takewhile(lambda x: not x.ahead, first)]
     later = [x for x in first if x.ahead]
     if [x.ahead for x in later] != [ahead for ahead in range(1, lead) for _ in transfers]:
         return []
