@@ -12,13 +12,14 @@ from mxir.dialects.attributes import element_of, is_tile
 from mxir.dialects.elements import F16, F32, U8
 from mxir.dialects.expr import Expr
 from mxir.dialects.hardware.targets import Target
-from mxir.dialects.layouts.encodings import Blocked, DotOperand
+from mxir.dialects.layouts.encodings import Blocked, Distributed, DotOperand, Linear
 from mxir.lowering.gemm import distribution
 from mxir.lowering.gemm.operands import Fetch, KSlice, Operand
 from mxir.lowering.gemm.schedule import INSTRUCTION_SIZE, Schedule
 from mxir.lowering.gemm.windows import Window, is_untiled
 
 _LONGEST_RUN = 8  # of the scales that one lane decodes
+_MX_RUN = 2  # they share a conversion; with more, each load of a byte would touch too many lines
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,10 @@ class BlockScales:
         return min(self.step, self.b.block)
 
     @property
-    def _encoding(self) -> DotOperand:
+    def _encoding(self) -> Distributed:
+        if self._run < self.step and self.codes.k_width != self._run:  # lanes share each block
+            shape = self.schedule.k_waves * self.step, self.schedule.tile[1]
+            return Linear.of(self.codes.layout(shape, self.b.code).coarsened(0, self._run))
         k_width = 1 if self._run < self.step else None
         return replace(self.codes, k_width=k_width, k_run=self.step // self._run)
 
@@ -87,8 +91,9 @@ class BlockScales:
     def _spread(self, shape: tuple[int, int], target: Target) -> Blocked:
         """A lane that decodes scales takes neighbours, which come from the same dwords."""
         share = math.prod(shape) // (self.schedule.wave_count * target.wave_size)
-        decodes = self.b.has_decoded_scales or self.b.has_mx_scales
-        run = max(1, min(share, shape[0], _LONGEST_RUN)) if decodes else 1
+        b = self.b
+        longest = _LONGEST_RUN if b.has_decoded_scales else _MX_RUN if b.has_mx_scales else 1
+        run = max(1, min(share, shape[0], longest))
         runs = distribution.blocks_first((shape[0] // run, shape[1]), 1, self.schedule, target)
         return replace(runs, per_lane=(run, 1))
 

@@ -35,6 +35,12 @@ def _scales_e2m1(b: Operand, how: Multiplier) -> bool:
     return (b.code, how.b, how.scaling) == (E2M1, BF16, Scaling.OPERANDS)
 
 
+def _takes_short_scales(b: Operand, how: Multiplier, target: Target) -> bool:
+    """With these, e2m1 takes one FMA for each pair of weights, in place of two products."""
+    is_multiplied = _scales_e2m1(b, how) and multiplies_e2m1_in_bf16(target)
+    return is_multiplied and (b.has_mx_scales or b.is_nvfp4)
+
+
 @dataclass(frozen=True)
 class CodeDots:
     """B's codes and scales stay apart until they reach the lane that multiplies them."""
@@ -83,6 +89,9 @@ class CodeDots:
         has_block = step * lanes <= depth and step * b.code.bits % 32 == 0 and run_in(step * lanes)
         if has_block and (wants_block or run is None):
             run, step = step, step * lanes
+        elif _takes_short_scales(b, how, target) and b.has_mx_scales and 2 * step <= depth:
+            # Each scale then serves two dwords of a lane. With four, the reads of A would conflict.
+            run, step = run_in(2 * step), 2 * step
         elif run is None:
             # Rounding each scaled weight to bf16 would take longer than the matrix instructions.
             are_bytes = is_skinny and how.b == BF16 and b.has_byte_codes and b.has_block_scales
@@ -125,9 +134,7 @@ class CodeDots:
 
     @property
     def _has_short_scales(self) -> bool:
-        """With these, e2m1 takes one FMA for each pair of weights, in place of two products."""
-        is_multiplied = _scales_e2m1(self.b, self.how) and multiplies_e2m1_in_bf16(self.target)
-        return is_multiplied and (self.b.has_mx_scales or self.b.is_nvfp4)
+        return _takes_short_scales(self.b, self.how, self.target)
 
     def _fetch_scales(self, blocks: BlockScales, fetch: Fetch) -> ir.Value:
         if self.b.offsets:

@@ -115,7 +115,8 @@ def centred_integers(
                     emitter().and_or(moved[move], mask, carrier_bits * 0x10001), element
                 )
                 excess = -(carrier >> shift) - zero_points(pair)
-                yield pair, biased.apply("math.fma", 2.0**-shift, excess)
+                unit = emitter().constant_pair(2.0**-shift, element) if shift else 1
+                yield pair, biased.apply("math.fma", unit, excess)
 
     return _registers(codes, pairs())
 
@@ -410,9 +411,9 @@ def biased_e2m1_in_bf16(codes: Registers) -> Registers:
 
     def pairs() -> Pairs:
         for group, dword in dwords_of_codes(codes):
-            for half in range(2):
-                four = dword >> 16 * half
-                lows = looked_up(positive, four) - looked_up(negative, four ^ 0x8888)
+            both = dword, dword ^ 0x88888888
+            for half, (own, negated) in enumerate((both, map(optional_ops().high_half, both))):
+                lows = looked_up(positive, own) - looked_up(negative, negated)
                 for pair in range(2):
                     selectors = bytes([2 * pair, 4, 2 * pair + 1, 4])
                     bits = emitter().select_bytes(Expr.of("i32", high).value, lows.value, selectors)

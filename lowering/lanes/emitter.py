@@ -76,6 +76,9 @@ class Emitter(Protocol):
     def and_or(self, dword: Expr, mask: int, bits: int) -> Expr:
         """`dword & mask | bits`, in one instruction."""
 
+    def constant_pair(self, number: float, element: Element) -> Expr:
+        """Two of a float of 16 bits, for an FMA that may have another constant."""
+
     def from_lane(self, dword: ir.Value, lane: Expr) -> ir.Value: ...
 
     def in_any_lane(self, flag: Expr, target: Target) -> Expr: ...
@@ -127,6 +130,9 @@ class OptionalOps(Protocol):
 
     def in_register(self, number: int) -> Expr:
         """An i32 that stays in a lane's register, where a constant would be moved for each use."""
+
+    def high_half(self, dword: Expr) -> Expr:
+        """`dword >> 16`, for code in which shifts and permutes keep their pipe full."""
 
     def dot2(self, a: ir.Value, b: ir.Value, total: ir.Value) -> ir.Value:
         """`total` plus the products of two pairs of f16, or of bf16."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import mlir.dialects.llvm as llvm
+import numpy as np
 from mlir import ir
 
 from mxir.dialects import ops
@@ -22,7 +23,7 @@ from mxir.dialects.types import ACCESS_BYTES, LdsType
 from mxir.lowering.lanes.arrays import advance, all_of
 from mxir.lowering.lanes.converter import Converter
 from mxir.lowering.lanes.emitter import Operand
-from mxir.lowering.lanes.registers import bitcast, dwords_of, from_scalars, scalars_of
+from mxir.lowering.lanes.registers import bitcast, dwords_of, from_scalars, scalars_of, vector_of
 from mxir.lowering.lanes.transports import Place, Pointers, Transport
 
 DIALECT = "nvvm"
@@ -109,6 +110,22 @@ def in_register(number: int) -> Expr:
     """The product of two neighbours is even, which the driver does not know."""
     lane = Expr(emit(THREAD_ID, [], to_type("i32")))
     return lane * (lane + 1) & 1 ^ Expr.of(I32, number)
+
+
+def constant_pair(number: float, element: Element) -> Expr:
+    """The driver would keep a constant in half a register, and wait for any load into the other."""
+    bits = np.full(2, number, element.dtype).view(np.uint32).item()
+    return Expr(bitcast(in_register(bits).value, vector_of(2, element.name)))
+
+
+def high_half(dword: Expr) -> Expr:
+    """The dot product of its halves with (0, 1), which runs in the multipliers' pipe."""
+    halves = bitcast(dword.value, vector_of(2, "i16"))
+    factors = bitcast(Expr.of(I32, 0x0100).value, vector_of(4, "i8"))
+    unsigned = _nvvm(".dot_accumulate_type<unsigned>")
+    operands = [halves, factors, Expr.of(I32, 0).value]
+    form = {"a_type": unsigned, "b_type": unsigned, "b_hi": ir.BoolAttr.get(False)}
+    return Expr(emit("nvvm.dot.accumulate.2way", operands, dword.type, **form))
 
 
 def widened_pair(code: Element, dword: Expr, number: int, result: Element) -> ir.Value:

@@ -20,7 +20,7 @@ from mxir.dialects.types import ACCESS_BYTES, LdsType
 from mxir.lowering.lanes.arrays import advance
 from mxir.lowering.lanes.converter import Converter
 from mxir.lowering.lanes.emitter import Operand
-from mxir.lowering.lanes.registers import scalars_of
+from mxir.lowering.lanes.registers import scalars_of, vector_of
 from mxir.lowering.lanes.transports import Descriptor, Place, Transport
 
 DIALECT = "rocdl"
@@ -118,6 +118,10 @@ def select_bytes(high: ir.Value, low: ir.Value, selectors: Expr | bytes) -> ir.V
 
 def and_or(dword: Expr, mask: int, bits: int) -> Expr:
     return dword & mask | bits
+
+
+def constant_pair(number: float, element: Element) -> Expr:
+    return Expr.of(vector_of(2, element.name), number)
 
 
 def from_lane(dword: ir.Value, lane: Expr) -> ir.Value:

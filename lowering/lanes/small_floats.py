@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from mxir.dialects import ops
 from mxir.dialects.elements import (
+    BF16,
     E2M1,
     E2M3,
     E3M2,
@@ -54,6 +55,10 @@ _FORMATS = {
 
 def widen(codes: Expr, source: Element, result: Element) -> Expr:
     """Exact, as long as `result` holds the value."""
+    if (source, result) == (E8M0, BF16):
+        # Codes 0 and 255 need the mantissa's top bit. 2 x - 0x7F40 exceeds x only for the latter.
+        bits = codes.cast("arith.extui", "i16") << 7
+        return bits.maximum(0x40).maximum(bits * 2 - 0x7F40).cast("arith.bitcast", BF16)
     if source == E8M0:
         # Code 0 is the subnormal 2^-127. Code 255 would be infinity, which 0 x + x makes a NaN.
         power = (codes.cast("arith.extui", "i32") << 23).maximum(1 << 22).cast("arith.bitcast", F32)

@@ -107,22 +107,26 @@ def _vgprs(tile: TileType) -> int:
     return tile.layout.register_count * tile.element.bits // 32
 
 
-def _row_axis(read: TileType) -> int:
-    """Along K for the operand of a dot, and otherwise along the part's longest side."""
+def _row_axis(source: Blocked, read: TileType) -> int:
+    """Along K for the operand of a dot. Otherwise along the part's longest side, if a lane has
+    neighbours there."""
     if isinstance(read.encoding, DotOperand):
         return read.encoding.k_axis
-    return read.shape.index(max(read.shape))
+    longest = read.shape.index(max(read.shape))
+    return longest if read.layout.run_length(longest) > 1 else source.order[0]
 
 
 def _is_staged(conversion: ir.Operation) -> bool:
     source, result = tile_type(conversion.operands[0].type), tile_type(conversion.results[0].type)
+    if not isinstance(source.encoding, Blocked):
+        return False
     readers = {reader.name for reader in users(conversion.results[0])}
     feeds_dots = isinstance(result.encoding, DotOperand) and set() < readers <= _DOTS
     moves_part = _is_part(conversion) and source.layout.threads != result.layout.threads
-    run = min(tile.layout.run_length(_row_axis(result)) for tile in (source, result))
-    bits = source.element.bits
+    axis, bits = _row_axis(source.encoding, result), source.element.bits
+    run = min(tile.layout.run_length(axis) for tile in (source, result))
     is_storable = bits > 1 and run * bits >= (96 if bits == 6 else 8)
-    return isinstance(source.encoding, Blocked) and is_storable and (feeds_dots or moves_part)
+    return is_storable and (feeds_dots or moves_part)
 
 
 def _store(group: list[ir.Operation], growth: float, target: Target) -> ir.Value:
@@ -133,7 +137,7 @@ def _store(group: list[ir.Operation], growth: float, target: Target) -> ir.Value
     axis = source.encoding.order[0]
     # A chip that can transpose as it reads keeps the tile the way it came.
     if not transposer_for(target.lds_transposers, read.element, read.layout, axis):
-        axis = _row_axis(read)
+        axis = _row_axis(source.encoding, read)
     type_ = best_buffer(
         read.element, axis, source.layout, read.layout, target, int(growth * _bytes(first))
     )

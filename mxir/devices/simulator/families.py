@@ -77,6 +77,7 @@ _GFX1250_OPS = (
 )
 _SM_90_OPS = (
     r"nvvm\.(barrier0|shfl.sync|vote.sync|prmt|mma.sync|ldmatrix|convert.f8x2.to.f16x2)",
+    r"nvvm\.dot.accumulate.2way",
     r"nvvm\.cp.async.(shared.global|commit.group|wait.group)",
     r"nvvm\.read.ptx.sreg.(tid|ctaid).[xyz]",
     "llvm.inline_asm",

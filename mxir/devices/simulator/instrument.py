@@ -35,6 +35,7 @@ from mxir.devices.simulator.runtime_calls import (
     FUNCTIONS,
     call,
     convert_fp8,
+    dp2a,
     fp8_as_f16,
     lop3,
     widen_pair,
@@ -392,6 +393,8 @@ class _Rewriter:
             return [
                 fp8_as_f16(codes, 0, "fp8" if "E4M3" in str(op.attributes["srcType"]) else "bf8")
             ]
+        if name == "dot.accumulate.2way":
+            return [dp2a(op)]
         if name == "prmt":
             require_form(op, mode="<default>")
             return [call("mxsim_prmt", operands)]

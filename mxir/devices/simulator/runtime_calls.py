@@ -10,7 +10,7 @@ from mlir import ir
 
 from mxir.devices.simulator import abi
 from mxir.devices.simulator.arithmetic import integer
-from mxir.devices.simulator.operands import modifier
+from mxir.devices.simulator.operands import modifier, require_form
 from mxir.dialects.attributes import attribute_of, to_type
 from mxir.dialects.errors import Error
 from mxir.dialects.expr import emit
@@ -20,6 +20,7 @@ FUNCTIONS = {
     "mxsim_select_bytes": "i32 (i32, i32, i32)",
     "mxsim_prmt": "i32 (i32, i32, i32)",
     "mxsim_lop3": "i32 (i32, i32, i32, i32)",
+    "mxsim_dp2a": "i32 (i32, i32, i32)",
     "mxsim_widen_pair": "i32 (i32, i32, i32, i32, i32)",
     "mxsim_pack_towards_zero": "i32 (i32, i32)",
     "mxsim_narrow_to_fp8": "i32 (i32, i32, i32)",
@@ -54,6 +55,11 @@ def lop3(op: ir.Operation) -> ir.Value:
     if not table or [x.type for x in (*op.results, *op.operands)] != [i32] * 4:
         raise Error("is not known to the simulator, except as one lop3.b32")
     return call("mxsim_lop3", [*op.operands, integer(i32, int(table[1], 0))])
+
+
+def dp2a(op: ir.Operation) -> ir.Value:
+    require_form(op, a_type="unsigned", b_type="unsigned", b_hi="false")
+    return call("mxsim_dp2a", [llvm.bitcast(to_type("i32"), x) for x in op.operands])
 
 
 def convert_fp8(op: ir.Operation, name: str, format_: str, saturates: bool) -> ir.Value:

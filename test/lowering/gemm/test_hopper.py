@@ -92,6 +92,14 @@ def test_every_e2m1_code_under_every_scale(rng, m, scale_type):
     np.testing.assert_array_equal(got, weights.T[picked] / 8)
 
 
+@pytest.mark.parametrize(("k", "cuts_a_piece"), [(200, False), (203, True)])
+def test_the_tile_at_the_end_of_k_is_a_copy_unless_it_cuts_a_piece(rng, k, cuts_a_piece):
+    a, b = (random(rng, (rows, 208), "f2") for rows in (70, 72))
+    a[:, k:] = b[:, k:] = np.nan
+    kernel = assert_right(a[:, :k], b[:, :k].T, schedule=ring(3))
+    assert (b"ld.global" in kernel.hsaco) == cuts_a_piece
+
+
 @pytest.mark.parametrize(("m", "k"), [(1, 512), (16, 96), (80, 320), (81, 384)])
 def test_fp6_weights_come_in_pieces_of_12_bytes(rng, m, k):
     w = mxir.quantize(random(rng, (72, k), "f4"), "mxfp6")
@@ -188,6 +196,18 @@ def test_lop3():
         llvm.store %r, %mine : i32, !llvm.ptr<1>""")
     a, b = np.arange(100, 228, 4), np.arange(32)
     assert np.array_equal(run(kernel)[:32], a & ~b | b & ~85)
+
+
+def test_dot_products_of_halves_and_bytes():
+    x = np.random.default_rng(1).integers(0, 2**32, (32, 4), "u4")
+    kernel = lanes("""%a = llvm.load %from : !llvm.ptr<1> -> vector<2xi16>
+        %next = llvm.getelementptr %from[1] : (!llvm.ptr<1>) -> !llvm.ptr<1>, i32
+        %b = llvm.load %next : !llvm.ptr<1> -> vector<4xi8>
+        %r = nvvm.dot.accumulate.2way %a <unsigned>, %b <unsigned>, %lane {b_hi = false}
+            : vector<2xi16>, vector<4xi8>
+        llvm.store %r, %mine : i32, !llvm.ptr<1>""")
+    products = x.view("u2")[:, :2].astype("u4") * x.view("u1")[:, 4:6]
+    assert np.array_equal(run(kernel, x).view("u4")[:32], products.sum(axis=1) + np.arange(32))
 
 
 @pytest.fixture(scope="module")

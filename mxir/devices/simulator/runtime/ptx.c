@@ -79,3 +79,8 @@ EXPORT uint32_t mxsim_lop3(uint32_t a, uint32_t b, uint32_t c, uint32_t table) {
       result |= (entry & 4 ? a : ~a) & (entry & 2 ? b : ~b) & (entry & 1 ? c : ~c);
   return result;
 }
+
+// dp2a.lo.u32.u32: the halves of a times the two low bytes of b, plus c.
+EXPORT uint32_t mxsim_dp2a(uint32_t a, uint32_t b, uint32_t c) {
+  return (a & 0xFFFF) * (b & 0xFF) + (a >> 16) * (b >> 8 & 0xFF) + c;
+}
