@@ -81,9 +81,10 @@ class BlockScales:
     def _window(self, slice_: KSlice) -> Window:
         schedule, b = self.schedule, self.b
         m, n, depth = schedule.tile
-        # LDS lets the lanes share their loads of scales, which pays unless they have very few.
+        # LDS lets the lanes share their loads of scales. That pays unless they have very few, and
+        # descriptors spare each load its own address and mask.
         has_few_scales = m <= INSTRUCTION_SIZE and depth == schedule.k_waves * self.step
-        is_direct = schedule.direct_b or has_few_scales
+        is_direct = schedule.direct_b or (has_few_scales and slice_.target.buffer_flags is not None)
         shared = self._spread((depth // self._run, n), slice_.target)
         encoding = self._encoding if is_direct else shared
         return slice_.window(b).over_blocks(b.k_axis, b.block, self._run, encoding)
