@@ -96,6 +96,11 @@ class Layout:
         return self.lanes + self.waves
 
     @property
+    def has_copies(self) -> bool:
+        """Whether several lanes or waves hold each element."""
+        return not all(map(any, self.threads))
+
+    @property
     def register_count(self) -> int:
         return 1 << len(self.registers)
 

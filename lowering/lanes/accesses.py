@@ -58,7 +58,9 @@ class Access:
     def _transport(self, array: Array, origin: Sequence[Expr], edges: Sequence[str]) -> Transport:
         is_atomic = "atomic" in self._op.attributes
         transport = transport_for(self._converter.target, array, origin, edges, is_atomic)
-        return replace(transport, has_user_mask=bool(self._masks))
+        return replace(
+            transport, has_user_mask=bool(self._masks), has_copies=self.tile.layout.has_copies
+        )
 
     def _user_masks(self, register: int) -> list[Expr]:
         return [Expr(self._converter.lowered[mask].scalar(register)) for mask in self._masks]

@@ -10,7 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mlir import ir
 
@@ -187,6 +187,7 @@ class _LoadedPlane:
         origin = list(tile.indices)
         origin[along - 2] = first_record + within_record
         transport = transport_for(tile.target, tile.array, origin, tile.edges)
+        transport = replace(transport, has_copies=tile.layout.has_copies)
         pieces = list(self._pieces(transport.wide_load_alignment))
         extent = list(tile.layout.shape)
         extent[along] = max(byte + size for (_, byte), size in pieces)

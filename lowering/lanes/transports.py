@@ -64,6 +64,7 @@ class Transport:
     edges: Sequence[str]
     is_predicated: bool = False  # each load has a condition of its own, and masked lanes skip it
     has_user_mask: bool = False
+    has_copies: bool = True  # several lanes may hold one element
 
     @property
     def masked(self) -> list[int]:
@@ -249,9 +250,7 @@ class Pointers(Transport):
             start = advance(corner, place.beyond) if place.beyond else corner
             address = self.address(start, place.annotated(place.distance))
             alignment = self._alignment(type_)
-            # Waves hold copies of a small tile, and those must agree.
-            is_open = self.is_predicated and not self.gives_zeros
-            skipped = llvm.mlir_undef(type_) if is_open else zero.value
+            skipped = zero.value if self._skips_to_zero(type_) else llvm.mlir_undef(type_)
             return ops.when(
                 condition, lambda: [llvm.load(type_, address, alignment=alignment)], [skipped]
             )[0]
@@ -265,6 +264,12 @@ class Pointers(Transport):
         if self.is_live is None:
             return load_all()
         return ops.when(self.is_live, load_all, [zero.value] * len(wanted))
+
+    def _skips_to_zero(self, type_: ir.Type) -> bool:
+        """Zeros take registers early, which delays loads. But copies of an element must agree, and
+        an undefined byte takes instructions to widen."""
+        is_needed = self.has_copies or bits_of(type_) == 8
+        return self.gives_zeros or (is_needed and not self.is_predicated)
 
     def store(self, values: Iterable[ir.Value], places: Iterable[Place]) -> None:
         for value, (address, condition) in zip(values, self.targets(places), strict=True):
