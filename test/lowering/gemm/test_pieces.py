@@ -28,7 +28,7 @@ def check(rng, chip, schedule, kind, sizes, dtype="float16"):
 
 
 @pytest.mark.parametrize("chip", [*CHIPS, "sm_90"])
-@pytest.mark.parametrize("kind", ["dense", pytest.param("int4", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kind", ["dense", "int4"])
 @pytest.mark.parametrize("case", SCHEDULES)
 @pytest.mark.slow
 def test_pieces_that_are_full_cut_or_past_the_end(rng, chip, kind, case):
